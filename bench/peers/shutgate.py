@@ -15,7 +15,6 @@ from bench.peers.operation import Kind, Operation
 from bench.peers.workload import AGENT, TENANT, Arguments, Grant, Tool
 from shutgate import Denied, Gate, Policy
 
-
 # The runs stay open for as long as the worker lives.
 _OPEN = ExitStack()
 
