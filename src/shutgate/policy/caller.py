@@ -1,0 +1,55 @@
+"""Who is calling, as they claim it."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from msgspec import Struct
+
+from shutgate.text import mention
+
+MAX_NAME_LENGTH = 256
+
+
+class BadCaller(ValueError):
+    """The caller's claims are malformed. The message names the cause and holds no value."""
+
+
+class Caller(Struct, frozen=True, gc=False):
+    agent: str | None = None
+    tenant: str | None = None
+    user: str | None = None
+    roles: frozenset[str] | None = None  # None: all of the agent's
+    narrowed_to: frozenset[str] | None = None  # what nested runs have left of those
+
+    @classmethod
+    def of(cls, agent: object = None, tenant: object = None, user: object = None, roles: object = None) -> "Caller":
+        return cls(claim("agent", agent), claim("tenant", tenant), claim("user", user), _roles(roles))
+
+    @classmethod
+    def from_context(cls, context: Mapping[str, Any]) -> "Caller":
+        for key in context:
+            if key not in ("agent", "tenant", "user", "roles"):
+                raise BadCaller(f"The context takes agent, tenant, user and roles, not {mention(key, 'this key')}.")
+        return cls.of(**context)
+
+
+def claim(field: str, value: object) -> str | None:
+    if value is None:
+        return None
+    if type(value) is not str or not 0 < len(value) <= MAX_NAME_LENGTH or not value.isprintable():
+        raise BadCaller(f"The {field} must be a string of 1 to {MAX_NAME_LENGTH} printable characters.")
+    return value
+
+
+def _roles(roles: object) -> frozenset[str] | None:
+    if roles is None:
+        return None
+    if not isinstance(roles, list | tuple | set | frozenset):
+        raise BadCaller("The roles must be a list of names.")
+    return frozenset(claim("role", role) or "" for role in roles)
+
+
+def is_incident(mode: object) -> bool:
+    if mode != "normal" and mode != "incident":
+        raise BadCaller("The mode must be `normal` or `incident`.")
+    return mode == "incident"

@@ -1,0 +1,118 @@
+"""Checks that span several parts of a policy: contradictions, and names that lead nowhere."""
+
+from collections.abc import Collection, Iterable, Iterator
+
+from shutgate.policy.errors import Problem
+from shutgate.policy.model import Grant, Place, Rules
+from shutgate.policy.shapes import Reading
+from shutgate.text import did_you_mean
+
+USER = "user"  # in `approvers`, the call's end user
+_MOST_SUGGESTIONS = 50
+
+
+def check_rules(rules: Rules, reading: Reading) -> None:
+    """Reports what makes the file invalid."""
+    for role in (rules.policy, *rules.roles.values()):
+        for grants in (role.allowlist, role.writes, role.routes):
+            check_list(grants, reading)
+    _check_names_agree(rules, reading)
+    _check_tokens_differ(rules, reading)
+    if rules.operators and USER in rules.operators:
+        reading.report(rules.operators[USER].at, "`user` means the end user in `approvers`.", "Rename this operator.")
+    for name, route in rules.routes.items():
+        standby = rules.routes.get(route.standby or "")
+        providers = [rules.providers.get(each.provider) for each in (route, standby) if each]
+        if route.standby == name:
+            reading.report(route.at, f"`{name}` is its own standby.", "Name another route, or remove `standby`.")
+        elif len({provider.api for provider in providers if provider}) > 1:
+            fix = "Requests are not translated; name a route with the same `api`."
+            reading.report(route.at, f"The standby of `{name}` speaks another API.", fix)
+
+
+def check_list(grants: Iterable[Grant], reading: Reading) -> None:
+    seen: dict[str, Grant] = {}
+    for grant in grants:
+        first = seen.setdefault(grant.name, grant)
+        if first is not grant:
+            problem = f"`{grant.name}` is listed twice; it is also on line {first.at.line}."
+            reading.report(grant.at, problem, "Keep one entry, or the looser would undo the stricter.")
+        _check_grant(grant, reading)
+
+
+def _check_grant(grant: Grant, reading: Reading) -> None:
+    named = grant.args or {}
+    for name, condition in grant.auto.items() if isinstance(grant.auto, dict) else ():
+        if name not in named:
+            _report_unnamed(reading, condition.at, "auto", name, named)
+    for limit in grant.limits:
+        if limit.measure == ("sum" if grant.kind == "route" else "usd"):
+            fix = "`usd` counts model spend, and `sum` an argument of a tool."
+            reading.report(limit.at, f"A `{limit.measure}` limit counts nothing on `{grant.name}`.", fix)
+    if grant.args is not None and not grant.other_args:
+        for at, key, name in argument_mentions(grant):
+            if name not in named:
+                _report_unnamed(reading, at, key, name, named)
+
+
+def argument_mentions(grant: Grant) -> Iterator[tuple[Place, str, str]]:
+    """The place, key and argument name of everything outside `args` and `auto` that names an argument."""
+    for limit in grant.limits:
+        if limit.argument:
+            yield limit.at, "sum", limit.argument
+        yield from ((limit.at, "per", scope[5:]) for scope in limit.per if scope.startswith("args."))
+    for prerequisite in grant.after:
+        yield from ((prerequisite.at, "same", name) for name in prerequisite.same)
+    if grant.log != "all":
+        yield from ((grant.at, "log", name) for name in grant.log)
+
+
+def _report_unnamed(reading: Reading, at: Place, key: str, name: str, named: Collection[str]) -> None:
+    fix = did_you_mean(name, named) or "Name it in `args` too."
+    reading.report(at, f"`{key}` names the argument `{name}`, which `args` does not.", fix)
+
+
+def _check_names_agree(rules: Rules, reading: Reading) -> None:
+    seen: dict[tuple[bool, str], tuple[str | None, Grant]] = {}
+    for role, grant in rules.grants():
+        first_role, first = seen.setdefault((grant.kind == "route", grant.name), (role, grant))
+        if first.kind != grant.kind:
+            problem = f"`{grant.name}` is a {grant.kind} here and a {first.kind} on line {first.at.line}."
+            reading.report(grant.at, problem, "A tool is one or the other; keep it under `writes` if in doubt.")
+        elif first_role is None and role is not None:
+            problem = f"`{grant.name}` is granted to this role and to everyone on line {first.at.line}."
+            reading.report(grant.at, problem, "Keep one, or the looser would undo the stricter.")
+
+
+def _check_tokens_differ(rules: Rules, reading: Reading) -> None:
+    owners: dict[str, str] = {}
+    for kind, holders in (("agent", rules.agents), ("operator", rules.operators)):
+        for name, holder in (holders or {}).items():
+            if holder.token:
+                owner = owners.setdefault(holder.token.path or holder.token.reference, f"{kind} `{name}`")
+                if owner != f"{kind} `{name}`":
+                    reading.report(holder.at, f"The {kind} `{name}` has the token of {owner}.", "Give each its own.")
+
+
+def dangling(rules: Rules, reading: Reading) -> list[Problem]:
+    """Names of things that the file does not define. They load and grant nothing, so deleting always revokes."""
+    tools = {grant.name for _, grant in rules.grants() if grant.kind != "route"}
+    prefixes = tuple(name[:-1] for name in tools if name.endswith("*"))
+    defined: dict[str, Collection[str]] = {
+        "role": rules.roles,
+        "route": rules.routes,
+        "provider": rules.providers,
+        "tool": tools,
+        "approver": {USER, *(rules.operators or ())},
+    }
+    problems: list[Problem] = []
+    for ref in reading.references:
+        if ref.name in defined[ref.kind] or (ref.kind == "tool" and ref.name.startswith(prefixes)):
+            continue
+        if ref.kind == "approver" and rules.operators is None:
+            continue  # an OS user
+        verb = "granted" if ref.kind == "tool" else "defined"
+        fix = len(problems) < _MOST_SUGGESTIONS and did_you_mean(ref.name, defined[ref.kind])
+        problem = f"The {ref.kind} `{ref.name}` is not {verb}, so this permits nothing."
+        problems.append(Problem(reading.file, ref.at.line, ref.at.column, problem, fix or "Add it, or remove this."))
+    return sorted(set(problems))

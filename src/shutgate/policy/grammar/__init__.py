@@ -1,0 +1,171 @@
+"""The policy file's grammar: one table that both reads the file and gives its JSON Schema."""
+
+from typing import Any, get_args
+
+from shutgate.policy.decision import Outcome, Reason
+from shutgate.policy.grammar.conditions import condition_schema
+from shutgate.policy.grammar.grants import GRANTS, LIMITS
+from shutgate.policy.grammar.routes import PROVIDER, ROUTE
+from shutgate.policy.grammar.scalars import (
+    DURATION,
+    FLAG,
+    LABEL,
+    PATTERN,
+    PERCENT,
+    SECRET,
+    SERVER,
+    SETTING,
+    TEXT,
+    TIME,
+    URL,
+    WHY,
+    reference,
+    set_of,
+)
+from shutgate.policy.model import (
+    Agent,
+    Alerts,
+    Common,
+    DenySpike,
+    Expectation,
+    ListedBlock,
+    Operator,
+    Place,
+    Role,
+    Rules,
+    Server,
+    Webhook,
+)
+from shutgate.policy.shapes import Entry, Keys, ListOf, MapOf, Misfit, Number, Schema, Value, choice, text, word_or
+
+
+def _server(at: Place, **keys: Any) -> Server:
+    if ("command" in keys) == ("url" in keys):
+        raise Misfit(at, "A server has either `command` or `url`.", "Give exactly one.")
+    for key, needs in (("env", "command"), ("secret", "url"), ("headers", "url")):
+        if key in keys and needs not in keys:
+            raise Misfit(at, f"`{key}` belongs to a server with a `{needs}`.", "Remove it.")
+    return Server(at=at, **keys)
+
+
+def _test(at: Place, **keys: Any) -> Expectation:
+    if ("tool" in keys) == ("route" in keys):
+        raise Misfit(at, "A test has either `tool` or `route`.", "Give exactly one.")
+    return Expectation(at=at, **keys)
+
+
+_COMMON = Keys(
+    Common,
+    {
+        "default": (choice("deny", fix="Nothing else exists; list what is permitted."), "Always `deny`."),
+        **GRANTS,
+        "limits": LIMITS,
+        "approval_ttl": (DURATION, "How long after its request an approval ends. The default is 1h."),
+    },
+    section=True,
+    misplaced={"incident_blocklist": "It belongs at the top level, beside `policy`."},
+)
+_ROLE = Keys(Role, GRANTS, section=True, misplaced={"limits": "Put limits on a grant, an agent or `policy`."})
+_AGENT = Keys(
+    Agent,
+    {
+        "roles": (set_of(reference("role")), "The roles that this agent holds."),
+        "tenants": (
+            word_or("any", set_of(LABEL)),
+            "The tenants it may act for, or `any`. A single one is the default.",
+        ),
+        "token": (SECRET, "What it signs in with over HTTP."),
+        "limits": LIMITS,
+    },
+    section=True,
+)
+_OPERATOR = Keys(Operator, {"token": (SECRET, "`env:NAME` or `file:PATH`.")}, required=("token",))
+_VARIABLE = text("an environment variable's name", r"[^\s=\x00]+")
+_HEADER = text("a header's name", r"[A-Za-z0-9_-]+")
+_PREFIX = text("the start of a URI", r"[A-Za-z][A-Za-z0-9+.-]*:[^\s*]*", "Write it with its scheme and no `*`.")
+_SERVER = Keys(
+    _server,
+    {
+        "command": (ListOf(TEXT, if_empty=("`command` is empty.", "Name the program.")), "The program and arguments."),
+        "env": (MapOf(_VARIABLE, SETTING), "The program's environment: literals or secret references."),
+        "url": (URL, "A Streamable HTTP endpoint."),
+        "secret": (SECRET, "Sent to `url` as a bearer token."),
+        "headers": (MapOf(_HEADER, SETTING), "Further headers for `url`: literals or secret references."),
+        "resources": (set_of(_PREFIX), "URI prefixes of the resources that may be read."),
+        "prompts": (set_of(LABEL), "The prompts that may be fetched."),
+        "sampling": (FLAG, "The server may ask the client's model."),
+        "timeout": (DURATION, "How long the server may stay silent on a request. The default is 5m."),
+    },
+)
+_BLOCK = Keys(
+    lambda at, name, **keys: ListedBlock(at=at, pattern=name, **keys),
+    {"until": (TIME, "When the block ends. A date is 00:00 UTC."), "why": WHY},
+)
+_SPIKE = Keys(
+    DenySpike,
+    {
+        "denials": (Number(least=1, most=1000, whole=True), "How many denials of one agent make a spike."),
+        "within": (DURATION, "The period that they fall in."),
+    },
+)
+_WEBHOOK = Keys(
+    Webhook,
+    {
+        "url": (SECRET, "A reference to the URL, since such URLs are credentials."),
+        "secret": (SECRET, "The `whsec_` key that signs each delivery."),
+    },
+    required=("url",),
+)
+_ALERTS = Keys(
+    Alerts,
+    {
+        "deny_spike": (_SPIKE, "What counts as a spike. The default is 20 denials within 1m."),
+        "low_balance": (PERCENT, "The share of the balance after the last credit that is low. The default is 20%."),
+        "webhooks": (ListOf(_WEBHOOK), "Where alerts are sent."),
+        "console_url": (URL, "Where people reach the console, for links in alerts."),
+    },
+    section=True,
+)
+_TEST = Keys(
+    _test,
+    {
+        "tool": (LABEL, "The tool called."),
+        "route": (LABEL, "The model route called."),
+        "agent": (LABEL, "The calling agent."),
+        "tenant": (LABEL, "The tenant it acts for."),
+        "user": (LABEL, "The end user it acts for."),
+        "roles": (set_of(LABEL), "The roles it selects."),
+        "mode": (choice("normal", "incident"), "`incident` denies every write."),
+        "args": (MapOf(LABEL, Value()), "The call's arguments."),
+        "expect": (choice(*get_args(Outcome)), "`allow`, `deny` or `approval_required`."),
+        "reason": (choice(*get_args(Reason)), "The reason expected."),
+    },
+    required=("expect",),
+)
+RULES = Keys(
+    Rules,
+    {
+        "policy": (_COMMON, "What every caller gets."),
+        "roles": (MapOf(LABEL, _ROLE, section=True), "Named sets of grants."),
+        "agents": (MapOf(LABEL, _AGENT, section=True), "Who may call. With this key, any other agent is denied."),
+        "operators": (MapOf(LABEL, _OPERATOR, section=True), "Who may answer approvals and open the console."),
+        "servers": (MapOf(SERVER, _SERVER, section=True), "MCP servers. Tool `read` of server `fs` is `fs.read`."),
+        "providers": (MapOf(LABEL, PROVIDER, section=True), "Model providers."),
+        "routes": (MapOf(LABEL, ROUTE, section=True), "Model routes. Defining one does not grant it."),
+        "incident_blocklist": (ListOf(Entry(PATTERN, _BLOCK)), "The emergency brake. It beats every grant."),
+        "alerts": (_ALERTS, "When to tell someone, and where."),
+        "tests": (ListOf(_TEST), "Calls and their expected outcomes, run by `shutgate check`."),
+    },
+    section=True,
+    misplaced=dict.fromkeys(("default", "allowlist", "writes", "limits"), "Indent it under `policy:`."),
+)
+
+
+def json_schema() -> Schema:
+    return {
+        "$schema": "https://json-schema.org/draft/2020-12/schema",
+        "title": "Shutgate policy",
+        **RULES.schema(),
+        "type": "object",
+        "$defs": {"condition": condition_schema()},
+    }

@@ -1,0 +1,108 @@
+"""How grants, limits and prerequisites are written."""
+
+from decimal import Decimal
+from functools import partial
+from typing import Any, Literal, get_args
+
+from shutgate.policy.document import Node
+from shutgate.policy.grammar.conditions import CONDITION, CONDITIONS
+from shutgate.policy.grammar.scalars import (
+    AMOUNT,
+    ARGUMENT,
+    COUNT,
+    EXPIRES,
+    FLAG,
+    TOOL,
+    TOOL_OR_WILDCARD,
+    WHY,
+    reference,
+    set_of,
+)
+from shutgate.policy.model import Grant, Limit, Place, Prerequisite, Window
+from shutgate.policy.shapes import Either, Entry, Keys, ListOf, MapOf, Misfit, Shape, choice, text, word_or
+
+
+def _sorted(names: list[str]) -> tuple[str, ...]:
+    return tuple(sorted(set(names)))
+
+
+def _limit(at: Place, **keys: Any) -> Limit:
+    measures = [measure for measure in ("calls", "sum", "usd") if measure in keys]
+    if len(measures) != 1:
+        raise Misfit(at, "A limit counts exactly one of `calls`, `sum` and `usd`.", "Write one limit for each.")
+    if ("max" in keys) != ("sum" in keys):
+        raise Misfit(at, "`sum` and `max` go together.", "Write `{sum: amount, max: 100}` or `{calls: 100}`.")
+    counted = keys.pop(measures[0])
+    keys |= {"argument": counted} if measures == ["sum"] else {"max": Decimal(counted)}
+    return Limit(at=at, measure=measures[0], **keys)
+
+
+def _grant(kind: Literal["read", "write", "route"], at: Place, **keys: Any) -> Grant:
+    if "other_args" in keys:
+        keys.setdefault("args", {})
+    return Grant(at=at, kind=kind, **keys)
+
+
+def _is_mapping(node: Node) -> bool:
+    return type(node.value) is dict
+
+
+_SCOPE = text("a scope", r"run|agent|tenant|user|args\..+", "Write `run`, `agent`, `tenant`, `user` or `args.NAME`.")
+_SCOPES = ListOf(_SCOPE, _sorted, or_single=True, if_empty=("`per` is empty.", "Name a scope, such as `run`."))
+_LIMIT = Keys(
+    _limit,
+    {
+        "calls": (COUNT, "The most calls."),
+        "sum": (ARGUMENT, "The argument whose values are added up."),
+        "max": (AMOUNT, "The most that `sum` may reach."),
+        "usd": (AMOUNT, "The most model spend, in US dollars."),
+        "per": (_SCOPES, "`run`, `agent`, `tenant`, `user`, `args.NAME` or a list of these."),
+        "every": (choice(*get_args(Window)), "The UTC window after which the count starts again. Absent: never."),
+        "release_on_error": (FLAG, "A call that fails gives back what it used."),
+    },
+    required=("per",),
+)
+LIMITS = (ListOf(_LIMIT, or_single=True), "Limits, all of which apply.")
+
+_EARLIER_TOOL = text("a tool's exact name", r"[^\s*]{1,256}", refers_to="tool")
+_PREREQUISITE = Entry(_EARLIER_TOOL, Keys(lambda at, name: Prerequisite(at=at, tool=name), {}))
+_DETAILED_PREREQUISITE = Keys(
+    Prerequisite,
+    {
+        "tool": (_EARLIER_TOOL, "The tool that must have succeeded earlier in the run."),
+        "same": (ListOf(ARGUMENT, _sorted, or_single=True), "Arguments that must be equal in both calls."),
+    },
+    required=("tool",),
+)
+_AFTER = ListOf(
+    Either(_is_mapping, _DETAILED_PREREQUISITE, _PREREQUISITE),
+    or_single=True,
+    if_empty=("`after` is empty.", "Name the earlier tool, or remove the key."),
+)
+_READ_KEYS: dict[str, tuple[Shape, str]] = {
+    "why": WHY,
+    "expires": EXPIRES,
+    "args": (CONDITIONS, "The arguments permitted. One that is not named here is denied."),
+    "other_args": (choice("locked"), "Also admit the arguments of the tool's locked schema."),
+    "after": (_AFTER, "A call that must have succeeded earlier in the run. Of a list, any one suffices."),
+    "limits": LIMITS,
+    "log": (word_or("all", set_of(ARGUMENT)), "Arguments whose values the log keeps, or `all`."),
+}
+_AUTO = MapOf(ARGUMENT, CONDITION, if_empty=("`auto` is empty.", "Give it conditions, or write `auto: true`."))
+_APPROVERS = set_of(reference("approver"), ("`approvers` is empty.", "Name who may answer, or remove the key."))
+_WRITE_KEYS: dict[str, tuple[Shape, str]] = _READ_KEYS | {
+    "auto": (Either(_is_mapping, _AUTO, FLAG), "`true`, or the conditions under which no person is asked."),
+    "approvers": (_APPROVERS, "Who may answer: operators, or `user` for the end user."),
+}
+_ONLY_WRITES = dict.fromkeys(("auto", "approvers"), "It belongs to a grant under `writes`; a read never waits.")
+
+READS = ListOf(Entry(TOOL_OR_WILDCARD, Keys(partial(_grant, "read"), _READ_KEYS, misplaced=_ONLY_WRITES)))
+_WRITES = ListOf(Entry(TOOL, Keys(partial(_grant, "write"), _WRITE_KEYS)))
+_ROUTES = ListOf(
+    Entry(reference("route"), Keys(partial(_grant, "route"), {"why": WHY, "expires": EXPIRES, "limits": LIMITS}))
+)
+GRANTS: dict[str, tuple[Shape, str]] = {
+    "allowlist": (READS, "Tools that only read."),
+    "writes": (_WRITES, "Tools that change something. They wait for a person unless inside `auto`."),
+    "routes": (_ROUTES, "Model routes."),
+}

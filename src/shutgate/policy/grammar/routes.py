@@ -1,0 +1,59 @@
+"""How providers and model routes are written."""
+
+import re
+
+from shutgate.policy.grammar.scalars import AMOUNT, DURATION, EXPIRES, FLAG, LABEL, SECRET, URL, WHY, reference, set_of
+from shutgate.policy.model import Price, Provider, Route
+from shutgate.policy.shapes import Keys, MapOf, Number, Reading, Scalar, Value, choice
+
+
+def _model(written: str, reading: Reading) -> str:
+    def expand(found: re.Match[str]) -> str:
+        if value := reading.environ.get(found[1], "").strip():
+            reading.variables[found[1]] = value
+        return value or found[2]
+
+    model = re.sub(r"\$\{([A-Za-z_][A-Za-z0-9_]*):-([^{}]+)\}", expand, written)
+    if "${" in model or not model or not model.isprintable():
+        raise ValueError(f"`{written[:80]}` does not give a model id\nWrite an id, or `${{VAR:-default}}`.")
+    return model
+
+
+_TOKENS = Number(least=1, most=10**9, whole=True)
+_PRICE = Keys(
+    Price,
+    {
+        "input": (AMOUNT, "USD per million input tokens."),
+        "output": (AMOUNT, "USD per million output tokens."),
+        "cache_read": (AMOUNT, "USD per million tokens read from the cache."),
+        "cache_write": (AMOUNT, "USD per million tokens written to the cache."),
+    },
+    required=("input", "output"),
+)
+PROVIDER = Keys(
+    Provider,
+    {
+        "api": (choice("openai", "anthropic"), "`openai` or `anthropic`."),
+        "base_url": (URL, "Where requests go."),
+        "secret": (SECRET, "The API key. Absent: none is sent."),
+        "prepaid": (FLAG, "Calls draw on a balance that `shutgate credit` fills."),
+    },
+    required=("api", "base_url"),
+)
+ROUTE = Keys(
+    Route,
+    {
+        "why": WHY,
+        "expires": EXPIRES,
+        "provider": (reference("provider"), "The provider that receives the data."),
+        "model": (Scalar("a model id", _model), "The model id. `${VAR:-default}` works here."),
+        "max_output_tokens": (_TOKENS, "The cap on output. A metered route needs it."),
+        "max_input_tokens": (_TOKENS, "What to reserve for input that the request does not show."),
+        "standby": (reference("route"), "The route to fall back to. Absent: a hard stop."),
+        "price": (_PRICE, "USD per million tokens, in place of the published price."),
+        "allow_fields": (set_of(LABEL), "Request fields to pass that are otherwise refused."),
+        "set_fields": (MapOf(LABEL, Value()), "Request fields pinned to these values."),
+        "timeout": (DURATION, "How long the provider may stay silent."),
+    },
+    required=("provider", "model"),
+)

@@ -1,0 +1,117 @@
+"""`shutgate.lock`: the definition of each tool as it was reviewed."""
+
+import hashlib
+from collections.abc import Mapping
+from typing import Any
+
+import msgspec
+from msgspec import Struct
+
+from shutgate.policy.errors import PolicyError, Problem
+from shutgate.policy.values import Json, canonical, encode_json, parse_json
+
+LOCK_NAME = "shutgate.lock"
+LOCK_FORMAT = 1
+ABSENT = "absent"  # the fingerprint of a tool that its server does not offer
+
+_COSMETIC = frozenset({"$schema", "$comment", "title"})
+_SCHEMA_MAPS = frozenset({"properties", "patternProperties", "dependentSchemas", "$defs", "definitions"})
+_SCHEMAS = frozenset(
+    {"items", "prefixItems", "additionalItems", "unevaluatedItems", "contains", "additionalProperties"}
+    | {"unevaluatedProperties", "propertyNames", "allOf", "anyOf", "oneOf", "not", "if", "then", "else"}
+)
+_UNORDERED = frozenset({"required", "enum", "type"})
+
+
+class Pin(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True, omit_defaults=True, rename="camel"):
+    """A tool's normalised definition. `read` is the reviewer's word; `annotations` are only the server's hints."""
+
+    read: bool = False
+    title: str | None = None
+    description: str = ""
+    input_schema: dict[str, Any]
+    annotations: dict[str, Any] = {}
+
+    @classmethod
+    def of(cls, tool: Mapping[str, Json], read: bool = False) -> "Pin":
+        """From an entry of `tools/list`. Raises ValueError if it is malformed."""
+        given = {key: tool[key] for key in ("title", "description", "annotations") if tool.get(key) is not None}
+        schema = normalise(tool.get("inputSchema") or {"type": "object"})
+        return msgspec.convert({**given, "inputSchema": schema, "read": read}, cls)
+
+    def fingerprint(self) -> str:
+        """Changes exactly when the description or the input schema does."""
+        return hashlib.sha256(canonical([self.description, normalise(self.input_schema)])).hexdigest()[:32]
+
+    def argument_names(self) -> frozenset[str]:
+        properties = self.input_schema.get("properties")
+        return frozenset(properties) if type(properties) is dict else frozenset()
+
+
+class Lock(Struct, frozen=True, forbid_unknown_fields=True):
+    format: int = LOCK_FORMAT
+    servers: dict[str, dict[str, Pin]] = {}
+
+    def pin(self, tool: str) -> Pin | None:
+        server, _, name = tool.partition(".")
+        return self.servers.get(server, {}).get(name)
+
+    def covers(self, tool: str) -> bool:
+        """Whether the tool's server is in the lock, so that its unpinned tools are unreviewed."""
+        server, dot, _ = tool.partition(".")
+        return bool(dot) and server in self.servers
+
+    def dump(self) -> bytes:
+        """Sorted and indented, for review as a diff."""
+        return msgspec.json.format(canonical(parse_json(encode_json(self))), indent=2) + b"\n"
+
+
+def normalise(schema: Json) -> Json:
+    """A JSON Schema without its cosmetic keys and with its sets in order. A property may be named `title`."""
+    if type(schema) is list:
+        return [normalise(item) for item in schema]
+    if type(schema) is not dict:
+        return schema
+    normal: dict[str, Json] = {}
+    for key, value in schema.items():
+        if key in _COSMETIC or (key, value) in (("required", []), ("properties", {})):
+            continue
+        if key in _SCHEMA_MAPS and type(value) is dict:
+            normal[key] = {name: normalise(item) for name, item in value.items()}
+        elif key in _UNORDERED and type(value) is list:
+            normal[key] = sorted(value, key=canonical)
+        else:
+            normal[key] = normalise(value) if key in _SCHEMAS else value
+    return normal
+
+
+def parse_lock(text: str, file: str) -> Lock:
+    fix = "Restore it from git, or settle the merge conflict in it."
+    try:
+        data = parse_json(text.encode())
+    except ValueError as error:
+        cause, _, position = str(error).partition(" at line ")
+        line, _, column = position.partition(" column ")
+        problem = Problem(file, int(line or 1), int(column or 1) or 1, f"This is not valid JSON: {cause}.", fix)
+        raise PolicyError([problem]) from None
+    if type(data) is not dict or not {"format", "servers"} <= data.keys():
+        raise PolicyError([Problem(file, 1, 1, "This is not a lock: it needs `format` and `servers`.", fix)])
+    if data["format"] != LOCK_FORMAT:
+        raise PolicyError([Problem(file, 1, 1, f"This release reads lock format {LOCK_FORMAT}.", "Upgrade Shutgate.")])
+    try:
+        return msgspec.convert(data, Lock)
+    except msgspec.ValidationError as error:
+        number, where = _locate(text, data["servers"])
+        raise PolicyError([Problem(file, number, 1, f"{where}{str(error).partition(' - at ')[0]}.", fix)]) from None
+
+
+def _locate(text: str, servers: Json) -> tuple[int, str]:
+    """The line and the name of the first pin that is malformed."""
+    for server, pins in servers.items() if type(servers) is dict else ():
+        for name, pin in pins.items() if type(pins) is dict else ():
+            try:
+                msgspec.convert(pin, Pin)
+            except msgspec.ValidationError:
+                offset = text.find(f'"{name}"', max(0, text.find(f'"{server}"')))
+                return text.count("\n", 0, max(0, offset)) + 1, f"In `{server}.{name}`: "
+    return 1, ""

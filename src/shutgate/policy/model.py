@@ -1,0 +1,229 @@
+"""What a policy file says, as plain immutable data. Two values are equal when they mean the same."""
+
+from decimal import Decimal
+from typing import Literal
+
+from msgspec import Struct
+
+from shutgate.policy.decision import Outcome, Reason
+from shutgate.policy.secrets import Secret
+from shutgate.policy.values import Arguments, Json
+
+
+class Place(Struct, frozen=True, eq=False, gc=False):
+    """Where something is written. That is no part of its meaning, so all places compare equal."""
+
+    line: int
+    column: int
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Place)
+
+    def __hash__(self) -> int:
+        return 0
+
+
+class Condition(Struct, frozen=True, kw_only=True):
+    """Every part that is set must hold. With none set, this is `any`."""
+
+    at: Place
+    optional: bool = False
+    one_of: frozenset[bytes] | None = None  # canonical JSON, so that `true` is not `1`
+    min: Decimal | None = None  # the 0 that a lone `max` implies is filled in
+    max: Decimal | None = None
+    matches: str | None = None
+    max_length: int | None = None
+    under: frozenset[str] | None = None  # as written
+    host: frozenset[str] | None = None  # lower case, as `name`, `*.name` or either with `:port`
+    schemes: frozenset[str] = frozenset({"https"})
+    domain: frozenset[str] | None = None
+    same_as: Literal["tenant", "user", "agent"] | None = None
+    each: "Condition | None" = None
+    fields: "dict[str, Condition] | None" = None
+    at_most: "tuple[AtMost, ...]" = ()
+
+
+class AtMost(Struct, frozen=True, kw_only=True):
+    at: Place
+    count: int
+    where: Condition
+
+
+Window = Literal["minute", "hour", "day", "month"]
+
+
+class Limit(Struct, frozen=True, kw_only=True):
+    at: Place
+    measure: Literal["calls", "sum", "usd"]
+    max: Decimal
+    argument: str | None = None  # what `sum` adds up
+    per: tuple[str, ...]  # sorted
+    every: Window | None = None
+    release_on_error: bool = False
+
+
+class Prerequisite(Struct, frozen=True, kw_only=True):
+    at: Place
+    tool: str
+    same: tuple[str, ...] = ()  # sorted
+
+
+class Grant(Struct, frozen=True, kw_only=True):
+    at: Place
+    kind: Literal["read", "write", "route"]
+    name: str  # a tool, `prefix.*` or a route
+    why: str | None = None
+    expires: float | None = None
+    args: dict[str, Condition] | None = None  # None admits any arguments
+    other_args: Literal["locked"] | None = None
+    auto: bool | dict[str, Condition] = False
+    approvers: frozenset[str] | None = None
+    after: tuple[Prerequisite, ...] = ()  # any one suffices
+    limits: tuple[Limit, ...] = ()
+    log: frozenset[str] | Literal["all"] = frozenset()
+
+
+class Role(Struct, frozen=True, kw_only=True):
+    at: Place
+    allowlist: tuple[Grant, ...] = ()
+    writes: tuple[Grant, ...] = ()
+    routes: tuple[Grant, ...] = ()
+
+
+class Common(Role, frozen=True, kw_only=True):
+    """The `policy` section: what every caller gets."""
+
+    default: Literal["deny"] = "deny"
+    limits: tuple[Limit, ...] = ()
+    approval_ttl: int = 3600  # seconds
+
+
+class Agent(Struct, frozen=True, kw_only=True):
+    at: Place
+    roles: frozenset[str] = frozenset()
+    tenants: frozenset[str] | Literal["any"] | None = None
+    token: Secret | None = None
+    limits: tuple[Limit, ...] = ()
+
+
+class Operator(Struct, frozen=True, kw_only=True):
+    at: Place
+    token: Secret
+
+
+class Server(Struct, frozen=True, kw_only=True):
+    at: Place
+    command: tuple[str, ...] | None = None
+    env: dict[str, str | Secret] = {}
+    url: str | None = None
+    secret: Secret | None = None
+    headers: dict[str, str | Secret] = {}
+    resources: frozenset[str] = frozenset()  # URI prefixes
+    prompts: frozenset[str] = frozenset()
+    sampling: bool = False
+    timeout: int = 300  # seconds of silence before a request fails
+
+
+class Provider(Struct, frozen=True, kw_only=True):
+    at: Place
+    api: Literal["openai", "anthropic"]
+    base_url: str
+    secret: Secret | None = None
+    prepaid: bool = False
+
+
+class Price(Struct, frozen=True, kw_only=True):
+    """USD per million tokens."""
+
+    at: Place
+    input: Decimal
+    output: Decimal
+    cache_read: Decimal | None = None
+    cache_write: Decimal | None = None
+
+
+class Route(Struct, frozen=True, kw_only=True):
+    at: Place
+    provider: str
+    model: str  # with `${VAR:-default}` resolved
+    why: str | None = None
+    expires: float | None = None
+    max_output_tokens: int | None = None
+    max_input_tokens: int | None = None
+    standby: str | None = None
+    price: Price | None = None
+    allow_fields: frozenset[str] = frozenset()
+    set_fields: dict[str, Json] = {}
+    timeout: int = 600  # seconds of silence before a send fails
+
+
+class ListedBlock(Struct, frozen=True, kw_only=True):
+    """An entry of `incident_blocklist`."""
+
+    at: Place
+    pattern: str
+    until: float | None = None
+    why: str | None = None
+
+    def lasts(self, now: float) -> bool:
+        return self.until is None or now < self.until
+
+
+class DenySpike(Struct, frozen=True, kw_only=True):
+    at: Place
+    denials: int = 20
+    within: int = 60  # seconds
+
+
+class Webhook(Struct, frozen=True, kw_only=True):
+    at: Place
+    url: Secret
+    secret: Secret | None = None
+
+
+TOP = Place(1, 1)
+
+
+class Alerts(Struct, frozen=True, kw_only=True):
+    at: Place
+    deny_spike: DenySpike = DenySpike(at=TOP)
+    low_balance: Decimal = Decimal(20)  # percent
+    webhooks: tuple[Webhook, ...] = ()
+    console_url: str | None = None
+
+
+class Expectation(Struct, frozen=True, kw_only=True):
+    """An entry of `tests`."""
+
+    at: Place
+    tool: str | None = None
+    route: str | None = None
+    agent: str | None = None
+    tenant: str | None = None
+    user: str | None = None
+    roles: frozenset[str] | None = None
+    mode: Literal["normal", "incident"] = "normal"
+    args: Arguments = {}
+    expect: Outcome
+    reason: Reason | None = None
+
+
+class Rules(Struct, frozen=True, kw_only=True):
+    """A whole policy file."""
+
+    at: Place
+    policy: Common = Common(at=TOP)
+    roles: dict[str, Role] = {}
+    agents: dict[str, Agent] | None = None  # None: callers are not listed. Empty: nobody may call.
+    operators: dict[str, Operator] | None = None
+    servers: dict[str, Server] = {}
+    providers: dict[str, Provider] = {}
+    routes: dict[str, Route] = {}
+    incident_blocklist: tuple[ListedBlock, ...] = ()
+    alerts: Alerts = Alerts(at=TOP)
+    tests: tuple[Expectation, ...] = ()
+
+    def grants(self) -> list[tuple[str | None, Grant]]:
+        """Every grant with its role, which is None under `policy`."""
+        holders: list[tuple[str | None, Role]] = [(None, self.policy), *self.roles.items()]
+        return [(name, grant) for name, role in holders for grant in role.allowlist + role.writes + role.routes]

@@ -1,0 +1,108 @@
+"""One grant, compiled: its checks, and the verdicts that it can give."""
+
+from msgspec import Struct
+
+from shutgate.policy.conditions import Compiler, Who, anything
+from shutgate.policy.decision import Decision, Reason, deny
+from shutgate.policy.lock import Pin
+from shutgate.policy.model import Grant
+from shutgate.policy.paths import Ground
+from shutgate.policy.values import Arguments
+from shutgate.policy.wording import describe
+from shutgate.text import format_time, listing, mention
+
+
+class Option(Struct, frozen=True):
+    """A grant that the call satisfies, so far as the file can tell, and what it would decide."""
+
+    permit: "Permit"
+    decision: Decision
+
+
+class Verdict(Struct, frozen=True):
+    """The file's answer. Unless it is a denial, the gate goes on to try `options` against the store."""
+
+    decision: Decision
+    options: tuple[Option, ...] = ()  # the most permissive first
+    permit: "Permit | None" = None  # the grant that was tried, which says what the log may keep
+    scopes: "tuple[Permit, ...]" = ()  # entries of the run's `only`, whose limits and `after` apply as well
+
+
+def refuse(reason: Reason, detail: str, rule: str | None = None) -> Verdict:
+    return Verdict(deny(reason, detail, rule))
+
+
+class Permit:
+    def __init__(self, grant: Grant, tool: str, pin: Pin | None, ground: Ground, file: str) -> None:
+        self.grant = grant
+        self.tool = tool
+        self.expires = grant.expires
+        self.braked = bool(grant.limits or grant.after)
+        self.rule = f"{file}:{grant.at.line}"
+        self._file = file
+        compiler = Compiler(ground, writing=grant.kind == "write")
+        named = grant.args or {}
+        locked = dict.fromkeys(pin.argument_names() if pin and grant.other_args else (), anything)
+        self.checks = locked | {name: compiler.check(condition) for name, condition in named.items()}
+        self._closed = grant.args is not None
+        self._required = frozenset(name for name, condition in named.items() if not condition.optional)
+        auto = grant.auto if isinstance(grant.auto, dict) else {}
+        self._auto = {name: compiler.check(condition) for name, condition in auto.items()}
+        self._denials: dict[str, Verdict] = {}
+        self._waits = {name: self._waiting(name) for name in self._auto}
+        if grant.kind == "write" and not grant.auto:
+            self._passed = self._waiting(None)
+        else:
+            self._passed = self._option(Decision("allow", "policy_ok", f"`{tool}` is permitted.", self.rule))
+
+    def judge(self, args: Arguments, who: Who) -> Verdict:
+        if self._closed:
+            checks = self.checks
+            for name, value in args.items():
+                if name not in checks:
+                    return self._unnamed(name)
+                if not checks[name](value, who):
+                    return self._denied(name)
+            if len(args) < len(checks) and not args.keys() >= self._required:
+                return self._denied(min(self._required - args.keys()), missing=True)
+        if self._auto:
+            for name, check in self._auto.items():
+                value = args.get(name)
+                if value is None or not check(value, who):
+                    return self._waits[name]
+        return self._passed
+
+    def fault(self, args: Arguments, who: Who) -> str:
+        """Which argument fails, without the condition: a run's own conditions may be made of its user's data."""
+        for name, value in args.items():
+            if name not in self.checks or not self.checks[name](value, who):
+                return f"the task does not cover this value of {mention(name, 'an argument')}"
+        return f"the task needs `{min(self._required - args.keys(), default='')}`"
+
+    def expired(self) -> Verdict:
+        detail = f"The grant of `{self.tool}` expired at {format_time(self.expires or 0)}; it needs renewing."
+        return Verdict(deny("grant_expired", detail, self.rule), permit=self)
+
+    def _option(self, decision: Decision) -> Verdict:
+        return Verdict(decision, (Option(self, decision),), self)
+
+    def _waiting(self, name: str | None) -> Verdict:
+        detail = f"`{self.tool}` is a write that needs a person's approval"
+        if name is not None and isinstance(self.grant.auto, dict):
+            detail += f" unless `{name}` is {describe(self.grant.auto[name])}"
+        return self._option(Decision("approval_required", "write_needs_approval", f"{detail}.", self.rule))
+
+    def _denied(self, name: str, missing: bool = False) -> Verdict:
+        key = f"{missing:d}{name}"
+        if key not in self._denials:
+            condition = (self.grant.args or {})[name]
+            must = "is required, and must be" if missing else "must be"
+            detail = f"The argument `{name}` of `{self.tool}` {must} {describe(condition)}."
+            decision = deny("argument_not_allowed", detail, f"{self._file}:{condition.at.line}")
+            self._denials[key] = Verdict(decision, permit=self)
+        return self._denials[key]
+
+    def _unnamed(self, name: str) -> Verdict:
+        permitted = listing([f"`{known}`" for known in sorted(self.checks)], "and") or "no arguments"
+        detail = f"`{self.tool}` may not be given {mention(name, 'an unnamed argument')}; it takes {permitted}."
+        return Verdict(deny("argument_not_allowed", detail, self.rule), permit=self)

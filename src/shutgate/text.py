@@ -1,0 +1,78 @@
+"""Wording shared by every message: untrusted text made visible, times, durations and suggestions."""
+
+import re
+from collections.abc import Iterable
+from datetime import UTC, datetime
+
+_SECONDS = {"d": 86400, "h": 3600, "m": 60, "s": 1}
+_LONGEST_SECONDS = 100 * 365 * 86400
+# Letters and marks that Unicode calls printable, yet draw nothing.
+_BLANK = "[\u034f\u115f\u1160\u17b4\u17b5\u180b-\u180f\u2800\u3164\ufe00-\ufe0f\uffa0\U000e0100-\U000e01ef]"
+
+
+def visible(text: str) -> str:
+    """The text with every control, direction and invisible character written as an escape."""
+    if not text.isprintable():
+        text = "".join(c if c.isprintable() else ascii(c)[1:-1] for c in text)
+    return text if text.isascii() else re.sub(_BLANK, lambda blank: ascii(blank[0])[1:-1], text)
+
+
+def looks_like_name(text: object) -> bool:
+    """Whether text from a caller may be repeated as a tool's or an argument's name, or might be data."""
+    return isinstance(text, str) and re.fullmatch(r"[A-Za-z_$@][A-Za-z0-9_.\-/]{0,127}", text) is not None
+
+
+def mention(name: object, otherwise: str) -> str:
+    return f"`{name}`" if looks_like_name(name) else otherwise
+
+
+def did_you_mean(word: str, known: Iterable[str]) -> str:
+    """A suggestion as a sentence, or nothing."""
+    from difflib import get_close_matches
+
+    by_lower = {name.lower(): name for name in known}
+    close = get_close_matches(word.lower()[:200], by_lower, n=1)
+    return f"Did you mean `{by_lower[close[0]]}`?" if close else ""
+
+
+def listing(words: Iterable[str], last: str = "or", most: int = 12) -> str:
+    """`a, b or c`, cut short after `most` words."""
+    items = list(words)
+    if len(items) > most:
+        items[most:] = [f"{len(items) - most} more"]
+    return f"{', '.join(items[:-1])} {last} {items[-1]}" if len(items) > 1 else "".join(items)
+
+
+def parse_duration(text: str) -> int:
+    """Seconds in `90s`, `30m`, `1h30m` or `7d`."""
+    seconds = 0
+    if re.fullmatch(r"(?:[0-9]{1,10} ?[dhms] ?)+", text):
+        seconds = sum(int(count) * _SECONDS[unit] for count, unit in re.findall(r"([0-9]+) ?([dhms])", text))
+    if not 0 < seconds <= _LONGEST_SECONDS:
+        raise ValueError(f"`{visible(text)}` is not a duration such as 90s, 30m, 2h or 7d")
+    return seconds
+
+
+def format_duration(seconds: float) -> str:
+    """The two largest units: `1h 30m`."""
+    rest, parts = max(0, round(seconds)), []
+    for unit, size in _SECONDS.items():
+        count, rest = divmod(rest, size)
+        if count:
+            parts.append(f"{count}{unit}")
+    return " ".join(parts[:2]) or "0s"
+
+
+def parse_time(text: str) -> float:
+    """An ISO 8601 date or time as Unix seconds. Without a zone it is UTC, and a date is its 00:00."""
+    try:
+        if not re.match(r"[0-9]{4}-[0-9]{2}-[0-9]{2}", text):
+            raise ValueError(text)
+        moment = datetime.fromisoformat(re.sub(r" ?(UTC|Z)$| (?=[+-])", "", text.upper()))
+        return (moment.astimezone(UTC) if moment.tzinfo else moment.replace(tzinfo=UTC)).timestamp()
+    except (ValueError, OverflowError):
+        raise ValueError(f"`{visible(text)}` is not a time such as 2027-01-31 or 2027-01-31T09:00:00Z") from None
+
+
+def format_time(seconds: float) -> str:
+    return datetime.fromtimestamp(int(seconds), UTC).isoformat().replace("+00:00", "Z")
