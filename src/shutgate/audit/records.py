@@ -1,0 +1,72 @@
+"""One record of the log."""
+
+from datetime import UTC, datetime
+from typing import Any
+
+import msgspec
+from msgspec import Struct
+
+from shutgate.policy.values import encode_json
+from shutgate.store import Receipt, Transaction
+
+# A record as it is read: its fields, with `data` spread among them, and its `seq` and `hash`.
+Logged = dict[str, Any]
+
+_ALWAYS = ("seq", "time", "event", "run_id", "agent", "tenant", "tool", "outcome", "reason", "policy", "commit")
+_decode = msgspec.json.Decoder(dict[str, Any]).decode
+
+
+class Stamp(Struct, frozen=True, gc=False):
+    """The policy that a record was made under."""
+
+    policy: str | None = None
+    commit: str | None = None
+
+
+class Record(Struct, omit_defaults=True, gc=False):
+    time: datetime | None
+    event: str
+    policy: str | None = None
+    commit: str | None = None
+    run_id: str | None = None
+    agent: str | None = None
+    tenant: str | None = None
+    user: str | None = None
+    tool: str | None = None
+    outcome: str | None = None
+    reason: str | None = None
+    rule: str | None = None
+    detail: str | None = None
+    approval_id: str | None = None
+    args: dict[str, Any] | None = None
+    route: str | None = None
+    call: int | None = None  # of a result: the seq of its decision
+    status: str | None = None
+    data: dict[str, Any] | None = None  # what is particular to a rarer event
+
+
+def append(tx: Transaction, record: Record) -> Receipt:
+    record.time = datetime.fromtimestamp(tx.now, UTC)
+    return tx.append(encode_json(record))
+
+
+def note(tx: Transaction, stamp: Stamp, event: str, **fields: Any) -> Receipt:
+    """Appends a record of any event. Fields that a Record lacks go into its `data`."""
+    own = {name: fields.pop(name) for name in Record.__struct_fields__ if name in fields}
+    data = {name: value for name, value in fields.items() if value is not None}
+    return append(tx, Record(None, event, stamp.policy, stamp.commit, **own, data=data or None))
+
+
+def read(seq: int, body: str, digest: bytes) -> Logged:
+    logged: Logged = dict.fromkeys(_ALWAYS)
+    try:
+        logged.update(_decode(body))
+        logged.update(logged.pop("data", ()))
+    except (ValueError, TypeError, msgspec.MsgspecError):
+        logged.update(event="unreadable", detail="This record has been damaged; run `shutgate verify`.")
+    logged["seq"], logged["hash"] = seq, digest.hex() if isinstance(digest, bytes) else str(digest)
+    return logged
+
+
+def seconds(logged: Logged) -> float:
+    return datetime.fromisoformat(logged["time"]).timestamp() if logged["time"] else 0.0

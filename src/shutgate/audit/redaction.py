@@ -1,0 +1,113 @@
+"""What the log keeps of a call: names, values that passed a closed condition, and keyed digests of the rest."""
+
+import os
+from collections.abc import Callable
+from hashlib import blake2b
+from typing import Any
+from weakref import WeakKeyDictionary
+
+from shutgate.policy.addresses import email_domain, split_url
+from shutgate.policy.conditions import Who
+from shutgate.policy.evaluator import Policy
+from shutgate.policy.model import Condition
+from shutgate.policy.permits import Permit, Verdict
+from shutgate.policy.values import Arguments, Json, canonical
+from shutgate.text import looks_like_name
+
+DIGEST_PREFIX = "digest:"
+_MOST_ARGUMENTS = 64
+_MOST_ITEMS = 32
+_LONGEST_NAME = 64
+
+
+class Redactor:
+    def __init__(self, key: bytes) -> None:
+        self._keyed = blake2b(key=key, digest_size=12)
+        self._plans: WeakKeyDictionary[Permit, dict[str, Callable[[Json], Json] | None]] = WeakKeyDictionary()
+
+    def key(self, data: bytes) -> bytes:
+        """A keyed digest, which says nothing about a guessable value to someone who only has the log."""
+        digest = self._keyed.copy()
+        digest.update(data)
+        return digest.digest()
+
+    def digest(self, value: Json) -> str:
+        return DIGEST_PREFIX + self.key(canonical(value)).hex()
+
+    def name(self, name: object, policy: Policy) -> str:
+        """A tool's or route's name as the caller gave it."""
+        if type(name) is not str:
+            return f"({type(name).__name__})"
+        known = policy.names(name) or looks_like_name(name)
+        return name if known else self.digest(name.encode(errors="replace").decode())
+
+    def arguments(self, args: Arguments, verdict: Verdict, who: Who) -> dict[str, Any]:
+        permit = verdict.permit
+        if permit is None:
+            return self._unjudged(args, None, {}, who)
+        plan = self._plans.get(permit)
+        if plan is None:
+            plan = self._plans[permit] = self._plan(permit)
+        if not verdict.options or permit.grant.args is None:
+            return self._unjudged(args, permit, plan, who)
+        return {name: value if (keep := plan[name]) is None else keep(value) for name, value in args.items()}
+
+    def _plan(self, permit: Permit) -> dict[str, Callable[[Json], Json] | None]:
+        """For each argument that the grant admits, what to keep of a value that passed. None keeps it whole."""
+        grant = permit.grant
+        plan: dict[str, Callable[[Json], Json] | None] = dict.fromkeys(permit.checks, self._hide)
+        plan.update({name: self._keeper(condition) for name, condition in (grant.args or {}).items()})
+        return plan | dict.fromkeys(plan if grant.log == "all" else grant.log)
+
+    def _unjudged(
+        self, args: Arguments, permit: Permit | None, plan: dict[str, Callable[[Json], Json] | None], who: Who
+    ) -> dict[str, Any]:
+        """For arguments that no grant has passed as a whole, so that their names and number are the caller's."""
+        log = permit.grant.log if permit else ()
+        kept: dict[str, Any] = {}
+        for name, value in args.items():
+            if len(kept) >= _MOST_ARGUMENTS and name not in plan:
+                kept["(more)"] = kept.get("(more)", 0) + 1
+            elif log == "all" or name in log:
+                kept[name] = value
+            elif permit and name in plan and permit.checks[name](value, who):
+                kept[name] = value if (keep := plan[name]) is None else keep(value)
+            else:
+                known = name in plan or (len(name) <= _LONGEST_NAME and (name.isidentifier() or looks_like_name(name)))
+                kept[name if known else self.digest(name)] = self._hide(value)
+        return kept
+
+    def _hide(self, value: Json) -> Json:
+        if type(value) is list and len(value) <= _MOST_ITEMS:
+            return [self.digest(item) for item in value]  # so that one recipient of several can be searched for
+        return self.digest(value)
+
+    def _keeper(self, c: Condition) -> Callable[[Json], Json] | None:
+        if c.one_of is not None or c.min is not None or c.max is not None or c.same_as is not None:
+            return None
+        keep: Callable[[Json], Json]
+        if c.under is not None:
+            keep = _resolved
+        elif c.host is not None:
+            keep = lambda url: {"host": (split_url(url) or "  ")[1], "whole": self.digest(url)}  # noqa: E731
+        elif c.domain is not None:
+            keep = lambda address: {"domain": email_domain(address), "whole": self.digest(address)}  # noqa: E731
+        elif c.each is not None:
+            keep = self._items(self._keeper(c.each))
+        elif c.fields is not None:
+            keep = self._fields({name: self._keeper(field) for name, field in c.fields.items()})
+        else:
+            return self._hide
+        return lambda value: None if value is None else keep(value)
+
+    def _items(self, keep: Callable[[Json], Json] | None) -> Callable[[Json], Json]:
+        return lambda items: (
+            self.digest(items) if len(items) > _MOST_ITEMS else items if keep is None else list(map(keep, items))
+        )
+
+    def _fields(self, plan: dict[str, Callable[[Json], Json] | None]) -> Callable[[Json], Json]:
+        return lambda fields: {k: v if (keep := plan[k]) is None else keep(v) for k, v in fields.items()}
+
+
+def _resolved(path: str) -> str:
+    return os.fsencode(os.path.realpath(path)).decode(errors="backslashreplace")

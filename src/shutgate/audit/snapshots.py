@@ -1,0 +1,68 @@
+"""Each distinct policy, kept once, so that any record's policy can be read back."""
+
+import os
+
+import msgspec
+from msgspec import Struct
+
+from shutgate.audit.records import Stamp, note
+from shutgate.policy.evaluator import Policy
+from shutgate.policy.source import Source, lock_path
+from shutgate.store import Store, Transaction, facts
+
+_LATEST = "policy"
+
+
+class Snapshot(Struct, frozen=True):
+    digest: str
+    source: Source
+    variables: dict[str, str]  # what `${VAR}` stood for in model ids
+
+    def policy(self) -> Policy:
+        return Policy(self.source, environ=self.variables)
+
+
+def stamp_of(policy: Policy) -> Stamp:
+    return Stamp(policy.digest, os.environ.get("SHUTGATE_COMMIT") or _commit(policy.source))
+
+
+def keep(tx: Transaction, policy: Policy, stamp: Stamp, in_force: bool = True) -> None:
+    """Stores the policy. One that a gate puts in force is recorded, unless it is the one last recorded."""
+    source = policy.source
+    row = (policy.digest, source.path, source.policy, source.lock, msgspec.json.encode(policy.variables).decode())
+    tx.execute("INSERT INTO policies VALUES (?, ?, ?, ?, ?) ON CONFLICT DO NOTHING", row)
+    current = msgspec.json.encode(stamp).decode()
+    if in_force and facts.swap(tx, _LATEST, current) != current:
+        note(tx, stamp, "policy_loaded", path=source.path)
+
+
+def latest(store: Store) -> Stamp:
+    """The policy that a gate last put in force on this store."""
+    return msgspec.json.decode(facts.read(store, _LATEST) or "{}", type=Stamp)
+
+
+def find(store: Store, prefix: str) -> list[Snapshot]:
+    sql = "SELECT digest, path, policy, lock, variables FROM policies WHERE substr(digest, 1, ?) = ? ORDER BY digest"
+    return [
+        Snapshot(digest, Source(path, policy, lock), msgspec.json.decode(variables))
+        for digest, path, policy, lock, variables in store.read(sql, (len(prefix), prefix))
+    ]
+
+
+def _commit(source: Source) -> str | None:
+    """HEAD of the policy's repository, ending in `-dirty` when the policy or the lock differs from it."""
+    import subprocess
+
+    files = [os.path.basename(path) for path in (source.path, lock_path(source.path))]
+    git = ["git", "--no-optional-locks", "--literal-pathspecs", "-c", "core.fsmonitor=false", "-C", source.folder]
+    status = ["status", "--porcelain=v2", "--branch", "--no-ahead-behind", "--ignored", "-uall", "--", *files]
+    environ = {name: value for name, value in os.environ.items() if name not in ("GIT_DIR", "GIT_WORK_TREE")}
+    try:
+        done = subprocess.run([*git, *status], capture_output=True, stdin=subprocess.DEVNULL, timeout=1, env=environ)
+    except (OSError, subprocess.TimeoutExpired):
+        return None
+    lines = done.stdout.decode(errors="replace").splitlines()
+    head = next((line.split()[-1] for line in lines if line.startswith("# branch.oid")), "(initial)")
+    if head == "(initial)":
+        return None
+    return f"{head}-dirty" if any(not line.startswith("#") for line in lines) else head

@@ -1,0 +1,59 @@
+"""Brings a database to the current format. `schema/N/*.sql` turns format N-1 into format N."""
+
+import os
+import re
+
+from msgspec import Struct
+
+from shutgate.store.database import Connection, Database, Pace
+from shutgate.store.errors import NoStore, StoreError
+
+FORMAT = 1
+_SCHEMA = os.path.join(os.path.dirname(__file__), "schema")
+
+
+class Identity(Struct, frozen=True):
+    id: str
+    digest_key: bytes
+
+
+def identify(database: Database, connection: Connection, create: bool) -> Identity:
+    """Which store this is. It is migrated first if it is older, by one process only."""
+    if _format(database, connection, create) < FORMAT:
+        connection.prepare(Pace.DURABLE)
+        connection.begin()
+        try:
+            connection.lock([b"migrate"])
+            for version in range(_format(database, connection, create) + 1, FORMAT + 1):
+                _apply(database, connection, version)
+            connection.commit()
+        finally:
+            connection.rollback()
+    ((store_id, key),) = connection.rows("SELECT id, digest_key FROM state")
+    return Identity(store_id, bytes(key))
+
+
+def _format(database: Database, connection: Connection, create: bool) -> int:
+    if not database.has_schema(connection):
+        if not create:
+            raise NoStore(f"There is no store at {database.location}. Name the one that the gate uses.")
+        return 0
+    rows = connection.rows("SELECT format FROM state")
+    if len(rows) != 1:
+        raise StoreError(f"The store at {database.location} is damaged. Restore it from a backup.")
+    if rows[0][0] > FORMAT:
+        problem = f"has format {rows[0][0]}, and this release reads up to {FORMAT}"
+        raise StoreError(f"The store at {database.location} {problem}. Upgrade Shutgate.")
+    return int(rows[0][0])
+
+
+def _apply(database: Database, connection: Connection, version: int) -> None:
+    folder = os.path.join(_SCHEMA, str(version))
+    for name in sorted(os.listdir(folder)):
+        with open(os.path.join(folder, name), encoding="utf-8") as file:
+            script = re.sub(r"--.*", "", file.read()).format_map(database.types)
+        for statement in filter(str.strip, script.split(";")):
+            connection.execute(statement)
+    if version == 1:
+        connection.execute("INSERT INTO state VALUES (0, ?, ?, 0)", (os.urandom(16).hex(), os.urandom(32)))
+    connection.execute("UPDATE state SET format = ?, epoch = epoch + 1", (version,))

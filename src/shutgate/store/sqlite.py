@@ -1,0 +1,170 @@
+"""The store as a SQLite file in a private folder."""
+
+import os
+import sqlite3
+import time
+from collections.abc import Sequence
+from typing import Any
+
+from shutgate.store.chain import GENESIS
+from shutgate.store.database import Connection, Pace, Row
+from shutgate.store.errors import Busy, NoStore, Stale, StoreError
+
+FILE_NAME = "shutgate.db"
+_BUSY = (sqlite3.SQLITE_BUSY, sqlite3.SQLITE_LOCKED, sqlite3.SQLITE_PROTOCOL)
+# All writers share chain 0, so the primary key fails if anyone has appended since; a changed epoch gives a NULL chain.
+_APPEND = "INSERT INTO records VALUES (?, (SELECT 0 FROM state WHERE epoch = ?), ?, ?)"
+_CHECKPOINT_PAGES = 1000
+
+
+class SQLite:
+    types = {"serial": "INTEGER PRIMARY KEY", "bytes": "BLOB", "clustered": "WITHOUT ROWID"}  # noqa: RUF012
+    writers = 1
+    settle_seconds = 0.0
+    now = staticmethod(time.time)
+
+    def __init__(self, folder: str, create: bool) -> None:
+        self.location = os.path.abspath(folder)
+        self.folder: str | None = self.location
+        self._path = os.path.join(self.location, FILE_NAME)
+        if os.path.exists(self._path):
+            return
+        if not create:
+            fix = "Name the store that the gate uses, with --store or --policy."
+            raise NoStore(f"There is no store at {self.location}. {fix}")
+        try:
+            self._create()
+        except OSError as error:
+            fix = "Choose a writable folder with --store or SHUTGATE_STORE."
+            raise StoreError(f"The store at {self.location} cannot be created: {error.strerror}. {fix}") from None
+
+    def _create(self) -> None:
+        os.makedirs(self.location, mode=0o700, exist_ok=True)
+        # In a folder that holds other things, leave those as they are.
+        ours = all(name.startswith((FILE_NAME, ".gitignore")) for name in os.listdir(self.location))
+        if ours and os.stat(self.location).st_uid == os.getuid():
+            os.chmod(self.location, 0o700)
+        with open(os.path.join(self.location, ".gitignore"), "a") as ignore:
+            if ignore.tell() == 0 or not ours:
+                ignore.write("*\n" if ours else f"\n/{FILE_NAME}*\n")
+        # Made under another name, since closing any handle on a live database drops this process's locks on it.
+        fresh = f"{self._path}.{os.urandom(8).hex()}"
+        os.close(os.open(fresh, os.O_CREAT | os.O_WRONLY, 0o600))
+        try:
+            os.link(fresh, self._path)
+        except FileExistsError:
+            pass
+        finally:
+            os.unlink(fresh)
+
+    def connect(self, writing: bool) -> "_Connection":
+        return _Connection(self._path)
+
+    def has_schema(self, connection: Connection) -> bool:
+        return bool(connection.rows("SELECT 1 FROM sqlite_master WHERE name = 'state'"))
+
+
+class _Connection:
+    chain = 0
+
+    def __init__(self, path: str) -> None:
+        self._path = path
+        self._paths = os.fsencode(path), os.fsencode(f"{path}-wal")
+        self._pace: Pace | None = None
+        self._checkpoints = True
+        escaped = path.replace("%", "%25").replace("?", "%3f").replace("#", "%23")
+        try:
+            inode = os.stat(path).st_ino
+            # Waiting is done by the store: SQLite's own back-off starves a process under load.
+            self._db = sqlite3.connect(
+                f"file:{escaped}?mode=rw", uri=True, timeout=0, isolation_level=None, check_same_thread=False
+            )
+        except OSError:
+            raise self._vanished() from None
+        except sqlite3.Error as error:
+            raise self._translate(error) from None
+        self._cursor = self._db.cursor()
+        try:
+            self.rows("PRAGMA journal_mode = WAL")
+            self.rows("PRAGMA secure_delete = ON")
+            self.rows("PRAGMA journal_size_limit = 8388608")
+            self.rows("PRAGMA fullfsync = ON")
+            self.rows("SELECT 1 FROM sqlite_master LIMIT 1")
+            self._inodes = inode, os.stat(self._paths[1]).st_ino
+        except (StoreError, OSError) as error:
+            self.close()
+            raise error if isinstance(error, StoreError) else self._vanished() from None
+
+    def rows(self, sql: str, params: Sequence[Any] = ()) -> list[Row]:
+        try:
+            return self._cursor.execute(sql, params).fetchall()
+        except sqlite3.Error as error:
+            raise self._translate(error) from None
+
+    def execute(self, sql: str, params: Sequence[Any] = ()) -> int:
+        try:
+            return self._cursor.execute(sql, params).rowcount
+        except sqlite3.Error as error:
+            raise self._translate(error) from None
+
+    def execute_many(self, sql: str, params: Sequence[Sequence[Any]]) -> None:
+        try:
+            self._cursor.executemany(sql, params)
+        except sqlite3.Error as error:
+            raise self._translate(error) from None
+
+    def prepare(self, pace: Pace) -> None:
+        # SQLite would go on committing to deleted files, where nobody could read the records or set a block.
+        try:
+            present = (os.stat(self._paths[0]).st_ino, os.stat(self._paths[1]).st_ino) == self._inodes
+        except OSError:
+            present = False
+        if not present:
+            raise self._vanished()
+        if pace is not self._pace:
+            self.rows(f"PRAGMA synchronous = {'FULL' if pace is Pace.DURABLE else 'NORMAL'}")
+            if self._checkpoints is (pace is Pace.INLINE):
+                self._checkpoints = not self._checkpoints
+                self.rows(f"PRAGMA wal_autocheckpoint = {_CHECKPOINT_PAGES * self._checkpoints}")
+            self._pace = pace
+
+    def begin(self) -> None:
+        self.execute("BEGIN IMMEDIATE")
+
+    def lock(self, keys: Sequence[bytes]) -> None:
+        """A transaction already excludes every other."""
+
+    def head(self) -> tuple[int, bytes]:
+        rows = self.rows("SELECT seq, hash FROM records ORDER BY seq DESC LIMIT 1")
+        return rows[0] if rows else GENESIS
+
+    def append(self, after_seq: int, epoch: int, body: str, digest: bytes) -> int:
+        try:
+            self._cursor.execute(_APPEND, (after_seq + 1, epoch, body, bytearray(digest)))
+        except sqlite3.IntegrityError:
+            raise Stale from None
+        except sqlite3.Error as error:
+            raise self._translate(error) from None
+        return after_seq + 1
+
+    def commit(self) -> None:
+        self.execute("COMMIT")
+
+    def rollback(self) -> None:
+        if self._db.in_transaction:
+            self.execute("ROLLBACK")
+
+    def scrub(self) -> None:
+        if self.rows("PRAGMA wal_checkpoint(TRUNCATE)")[0][0]:
+            raise Busy("The store is in use.")
+
+    def close(self) -> None:
+        self._db.close()
+
+    def _vanished(self) -> StoreError:
+        return StoreError(f"The store {self._path} has been removed or replaced. Put it back, or restart.")
+
+    def _translate(self, error: sqlite3.Error) -> StoreError:
+        if getattr(error, "sqlite_errorcode", 0) & 0xFF in _BUSY:
+            return Busy(f"The store {self._path} is locked by another program. Find it and stop it.")
+        return StoreError(f"The store {self._path} cannot be used: {error}. Check its disk and permissions.")
