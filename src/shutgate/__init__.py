@@ -1,0 +1,44 @@
+"""Shutgate: a default-deny gateway for AI agents."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from shutgate.approvals import ApprovalError
+    from shutgate.library.gate import Gate
+    from shutgate.library.run import Run
+    from shutgate.policy.decision import ApprovalRequired, Decision, Denied, Refused
+    from shutgate.policy.errors import PolicyError
+    from shutgate.policy.evaluator import Policy
+    from shutgate.store.errors import StoreError
+
+__all__ = [
+    "ApprovalError",
+    "ApprovalRequired",
+    "Decision",
+    "Denied",
+    "Gate",
+    "Policy",
+    "PolicyError",
+    "Refused",
+    "Run",
+    "StoreError",
+]
+
+# Each name is imported when first used, so that a command or a dry run loads only what it needs.
+_HOMES = {
+    "ApprovalError": "approvals",
+    "Gate": "library.gate",
+    "Policy": "policy.evaluator",
+    "PolicyError": "policy.errors",
+    "Run": "library.run",
+    "StoreError": "store.errors",
+} | dict.fromkeys(("ApprovalRequired", "Decision", "Denied", "Refused"), "policy.decision")
+
+if not TYPE_CHECKING:
+
+    def __getattr__(name: str) -> Any:
+        if name not in _HOMES:
+            raise AttributeError(f"module 'shutgate' has no attribute {name!r}")
+        value = globals()[name] = getattr(import_module(f"shutgate.{_HOMES[name]}"), name)
+        return value

@@ -1,0 +1,59 @@
+"""Alerts tell people what the gate has done. They never decide anything."""
+
+import os
+from datetime import UTC, datetime
+from typing import Any
+
+from msgspec import Struct
+
+from shutgate.audit.records import Stamp, note
+from shutgate.policy.model import TOP, Alerts
+from shutgate.policy.values import encode_json
+from shutgate.store import Transaction
+from shutgate.text import visible
+
+
+def warn(message: str) -> None:
+    import logging
+
+    logging.getLogger("shutgate").warning("%s", visible(message))
+
+
+class Alarm(Struct, frozen=True):
+    """Raises alerts under one policy."""
+
+    stamp: Stamp = Stamp()
+    settings: Alerts = Alerts(at=TOP)
+
+    def sound(self, tx: Transaction, kind: str, message: str, page: str = "/", **fields: Any) -> None:
+        """Records the alert and queues it for every webhook, with the work that caused it.
+
+        No argument's value belongs in `message` or `fields`. `page` is the console's page for it.
+        """
+        note(tx, self.stamp, "alert", kind=kind, detail=message, **fields)
+        tx.afterwards.append(lambda: warn(message))
+        if self.settings.webhooks:
+            body = self.payload(tx.now, kind, message, page, fields)
+            urls = sorted({webhook.url.reference for webhook in self.settings.webhooks})
+            rows = [(message_id(), url, body, tx.now, tx.now) for url in urls]
+            tx.execute_many("INSERT INTO outbox VALUES (?, ?, ?, ?, ?, 0, NULL)", rows)
+
+    def payload(self, now: float, kind: str, message: str, page: str, fields: dict[str, Any]) -> str:
+        """A Standard Webhooks event, whose `text` is also all that a Slack incoming webhook needs."""
+        url = self.settings.console_url and self.settings.console_url.rstrip("/") + page
+        # Slack reads <...> as a mention or a link.
+        text = visible(f"Shutgate: {message}").replace("&", "&amp;").replace("<", "&lt;").replace(">", "&gt;")
+        data = {"message": message, "url": url, "policy": self.stamp.policy, **fields}
+        event = {
+            "type": f"shutgate.{kind}",
+            "timestamp": datetime.fromtimestamp(now, UTC),
+            "text": f"{text} <{url}|Open the console>" if url else text,
+            "mrkdwn": False,
+            "unfurl_links": False,
+            "data": {name: value for name, value in data.items() if value is not None},
+        }
+        return encode_json(event).decode()
+
+
+def message_id() -> str:
+    return f"msg_{os.urandom(12).hex()}"

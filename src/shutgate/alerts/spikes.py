@@ -1,0 +1,75 @@
+"""Notices when one agent is denied unusually often, counting across processes. One spike is one alert."""
+
+from collections import Counter, deque
+from collections.abc import Iterable
+
+import msgspec
+
+from shutgate.alerts import Alarm
+from shutgate.store import Transaction
+from shutgate.text import format_duration
+
+Denial = tuple[float, str, str]  # time, tool or route, reason
+_decode = msgspec.json.Decoder(list[Denial]).decode
+_MOST_AGENTS = 10_000
+
+
+class _Recent:
+    def __init__(self) -> None:
+        self.unshared: deque[Denial] = deque(maxlen=1000)
+        self.quiet_until = 0.0
+
+
+class Spikes:
+    """Until there is a spike every denial is shared at once. During one they are shared now and then, only to
+    tell whether it is still going on, so that a storm of denials costs no more than other calls."""
+
+    def __init__(self) -> None:
+        self._agents: dict[str, _Recent] = {}
+
+    def count(self, tx: Transaction, alarm: Alarm, agent: str, name: str, reason: str) -> None:
+        """Counts a denial, in the transaction that records it. `agent` is empty for callers who are not listed."""
+        recent = self._agents.get(agent)
+        if recent is None:
+            if len(self._agents) >= _MOST_AGENTS:
+                self._agents.clear()
+            recent = self._agents[agent] = _Recent()
+        if tx.now < recent.quiet_until:
+            recent.unshared.append((tx.now, name, reason))
+            return
+        rule = alarm.settings.deny_spike
+        tx.lock(b"spike " + agent.encode())
+        rows = tx.rows("SELECT recent, active_until FROM spikes WHERE agent = ?", (agent,))
+        shared, active_until = (_decode(rows[0][0]), rows[0][1]) if rows else ([], 0.0)
+        denials = sorted([*shared, *recent.unshared.copy(), (tx.now, name, reason)])[-rule.denials :]
+        denials = [denial for denial in denials if denial[0] > tx.now - rule.within]
+        if len(denials) == rule.denials:
+            if tx.now >= active_until:
+                _sound(tx, alarm, agent, denials)
+            active_until = tx.now + rule.within
+        update = "ON CONFLICT (agent) DO UPDATE SET recent = excluded.recent, active_until = excluded.active_until"
+        row = (agent, msgspec.json.encode(denials).decode(), active_until)
+        tx.execute(f"INSERT INTO spikes VALUES (?, ?, ?) {update}", row)
+        quiet_until = min(active_until, tx.now + rule.within / 10)
+
+        def shared_now() -> None:
+            recent.unshared.clear()
+            recent.quiet_until = quiet_until
+
+        tx.afterwards.append(shared_now)
+
+
+def _sound(tx: Transaction, alarm: Alarm, agent: str, denials: list[Denial]) -> None:
+    tools, reasons = _top(name for _, name, _ in denials), _top(reason for _, _, reason in denials)
+    who = f"`{agent}`" if agent else "An unnamed or unlisted agent"
+    within = format_duration(alarm.settings.deny_spike.within)
+    message = f"{who} was denied {len(denials)} times within {within}: {_spell(tools)}; for {_spell(reasons)}."
+    alarm.sound(tx, "deny_spike", message, "/log?outcome=deny", agent=agent or None, tools=tools, reasons=reasons)
+
+
+def _top(names: Iterable[str]) -> dict[str, int]:
+    return dict(Counter(names).most_common(3))
+
+
+def _spell(counts: dict[str, int]) -> str:
+    return ", ".join(f"{name} ({count})" for name, count in counts.items())

@@ -1,0 +1,1 @@
+"""The gate: the one place that decides, in one transaction per call."""

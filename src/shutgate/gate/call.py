@@ -1,0 +1,225 @@
+"""One tool call, from its decision to its result."""
+
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any
+
+from msgspec.structs import replace
+
+from shutgate import approvals, blocks, limits
+from shutgate.audit.records import Record, append
+from shutgate.gate.context import RunContext
+from shutgate.gate.edition import Edition
+from shutgate.limits.counters import StoredCounters
+from shutgate.policy.arguments import BadArguments, copy_arguments
+from shutgate.policy.coherence import USER
+from shutgate.policy.decision import Decision, deny
+from shutgate.policy.permits import Option, Verdict, refuse
+from shutgate.policy.values import Arguments, canonical
+from shutgate.store import Receipt, Transaction, facts
+from shutgate.text import format_time
+
+if TYPE_CHECKING:
+    from shutgate.gate.keeper import Keeper
+
+UNDECIDED = deny("audit_unavailable", "The call has not been decided.")
+_BEFORE_BLOCKS = ("policy_invalid", "invalid_request")
+_RESUMABLE_SECONDS = 3600
+
+
+class Call:
+    """Run the tool with `args`, and only if `decision.outcome` is `allow`. The keeper makes these and commits them."""
+
+    __slots__ = (
+        *("_claim", "_fingerprint", "_kept", "_marks", "_receipt", "_reserved", "_resume", "_unusable", "_verdict"),
+        *("access", "args", "context", "decision", "durable", "edition", "keeper", "name", "plain", "started", "tool"),
+    )
+
+    def __init__(
+        self,
+        keeper: "Keeper",
+        context: RunContext,
+        tool: str,
+        args: object,
+        fingerprint: str | None,
+        resume: str | None,
+        problem: str | None,
+    ) -> None:
+        self.keeper = keeper
+        self.context = context
+        self.tool = tool
+        self.decision = UNDECIDED
+        self.started = keeper.store.now()
+        self._fingerprint = fingerprint
+        self._resume = resume
+        self._unusable = context.invalid if problem is None else refuse("invalid_request", problem)
+        self._reserved: Sequence[limits.Reserved] = ()
+        self._marks: list[bytes] = []
+        self.args: dict[str, Any]  # the private copy, in the caller's own types
+        self.plain: Arguments  # the same copy as JSON values
+        try:
+            self.args, self.plain = copy_arguments(args)
+        except BadArguments as error:
+            self.args, self.plain, self._unusable = {}, {}, refuse("invalid_request", str(error))
+
+    @property
+    def asks_user(self) -> bool:
+        """Whether it waits for an approval that the end user may give."""
+        waiting = self.decision.outcome == "approval_required"
+        return waiting and any(USER in (option.permit.grant.approvers or ()) for option in self._verdict.options)
+
+    def judge(self, edition: Edition, now: float) -> None:
+        """All that needs no store, done before the transaction so that it holds nobody up."""
+        context, policy, tool, redactor = self.context, edition.policy, self.tool, self.keeper.redactor
+        self.edition = edition
+        access = self.access = context.access(policy)
+        self._claim = None
+        try:
+            verdict = (
+                edition.invalid
+                or self._unusable
+                or policy.decide(tool, access, self.plain, now, context.incident, context.scopes, self._fingerprint)
+            )
+            if verdict.options:
+                self._claim = edition.brakes.claim(verdict, access, context.id, self.plain)
+                self._marks = edition.brakes.marks(tool, access, context.id, self.plain, context.scopes)
+            self._kept = redactor.arguments(self.plain, verdict, access)
+        except Exception as error:  # an error must end in a recorded refusal
+            verdict = refuse("invalid_request", f"The call could not be judged ({type(error).__name__}).")
+            self._kept = {}
+        self._verdict: Verdict = verdict
+        self.name = tool if verdict.permit else redactor.name(tool, policy)
+        self.durable = bool(verdict.options) and tool in policy.writes
+
+    def commit(self, tx: Transaction) -> Decision:
+        """The call's one transaction."""
+        if not self.edition.announced:
+            self.edition.announce(tx)
+        decision = self._decide(tx)
+        record = self._record("decision")
+        record.outcome, record.reason, record.rule = decision.outcome, decision.reason, decision.rule
+        record.approval_id, record.args = decision.approval_id, self._kept
+        if decision.outcome == "deny":
+            record.detail = decision.detail
+        self._receipt: Receipt = append(tx, record)
+        if decision.outcome == "deny":
+            self._raise_alerts(tx, decision)
+        return decision
+
+    def _decide(self, tx: Transaction) -> Decision:
+        """Carries on from the file's verdict, in the order of the reasons."""
+        verdict, claim = self._verdict, self._claim
+        if (in_force := blocks.current(tx)) and verdict.decision.reason not in _BEFORE_BLOCKS:
+            write = self.tool in self.edition.policy.writes
+            if block := blocks.find(in_force, tx.now, write, tool=self.tool, agent=self.access.agent):
+                return block.denial()
+        if not verdict.options:
+            return verdict.decision
+        if self._resume is not None:
+            return self._resumed(tx)
+        options: Sequence[Option] = verdict.options
+        if claim:
+            left = claim.check(StoredCounters(tx), tx.now, self.context.remembers)
+            if isinstance(left, Decision):
+                return left
+            options = left
+        option, decision = options[0], options[0].decision
+        if decision.outcome == "approval_required":
+            option, decision = self._consult_approvals(tx, options)
+        if claim and decision.outcome == "allow":
+            self._reserved = claim.reserve(StoredCounters(tx), option)
+        return decision
+
+    def _consult_approvals(self, tx: Transaction, options: Sequence[Option]) -> tuple[Option, Decision]:
+        rules, first, key = self.edition.policy.rules, options[0], self._key()
+        approval = approvals.standing(tx, key)
+        if approval and approval.state == "rejected":
+            detail = f"A person rejected this call; do not repeat it. That holds until {format_time(approval.expires)}."
+            return first, Decision("deny", "approval_rejected", detail, first.decision.rule, approval.id)
+        if approval and approval.answerer:
+            # Whoever approved must still be entitled to: the policy may have changed since.
+            for option in options:
+                if approval.answerer.may_answer(rules, option.permit.grant, self.access.user):
+                    approvals.end(tx, approval, "used")
+                    return option, _approved(option, approval.id)
+            approvals.end(tx, approval, "expired")
+            approval = None
+        approval_id = approval.id if approval else self._ask(tx, key, options)
+        if approval_id is None:
+            detail = f"This agent already has {approvals.MOST_PENDING} approvals waiting; try again once some end."
+            return first, deny("limit_exceeded", detail, first.decision.rule)
+        detail = f"{first.decision.detail[:-1]}; repeat this exact call once {approval_id} is approved."
+        return first, replace(first.decision, detail=detail, approval_id=approval_id)
+
+    def _ask(self, tx: Transaction, key: bytes, options: Sequence[Option]) -> str | None:
+        first, named = options[0], [option.permit.grant.approvers for option in options]
+        request = approvals.Request(
+            tool=self.tool,
+            caller=replace(self.context.caller, tenant=self.access.tenant),
+            run_id=self.context.id,
+            rule=first.permit.rule,
+            why=first.permit.grant.why,
+            detail=first.decision.detail,
+            approvers=None if None in named else frozenset(name for names in named for name in names or ()),
+            policy=self.edition.stamp.policy,
+            time=tx.now,
+        )
+        ttl_seconds = self.edition.policy.rules.policy.approval_ttl
+        return approvals.ask(tx, self.edition.alarm, key, request, self.plain, ttl_seconds)
+
+    def _resumed(self, tx: Transaction) -> Decision:
+        """A paused call goes on once, if the policy still permits it. It has been counted and approved already."""
+        key, option = self._key(self._resume), self._verdict.options[0]
+        tx.lock(key)
+        rows = tx.rows("SELECT approval_id FROM resumptions WHERE key = ? AND expires > ?", (key, tx.now))
+        tx.execute("DELETE FROM resumptions WHERE key = ?", (key,))
+        if rows and option.decision.outcome == "allow":
+            return option.decision
+        if rows and rows[0][0]:
+            return _approved(option, rows[0][0])
+        return deny("invalid_request", "This does not continue a call that is waiting; make the call afresh.")
+
+    def commit_pause(self, tx: Transaction, token: str) -> None:
+        row = (self._key(token), tx.now + _RESUMABLE_SECONDS, self.decision.approval_id)
+        tx.execute("INSERT INTO resumptions VALUES (?, ?, ?)", row)
+        record = self._record("paused")
+        record.call = self._receipt.seq
+        append(tx, record)
+
+    def commit_result(self, tx: Transaction, ok: bool, error: str | None) -> None:
+        record = self._record("result")
+        record.call, record.status = self._receipt.seq, "ok" if ok else "error"
+        if error:
+            record.data = {"error": error}
+        append(tx, record)
+        if self._marks or self._reserved:
+            limits.settle(StoredCounters(tx), tx.now, ok, self._marks, self._reserved)
+
+    def _key(self, token: str | None = None) -> bytes:
+        """Stands for this exact call by this caller."""
+        who = self.access
+        return self.keeper.redactor.key(canonical([token, who.agent, who.tenant, who.user, self.tool, self.plain]))
+
+    def _record(self, event: str) -> Record:
+        stamp, who = self.edition.stamp, self.access
+        return Record(
+            None, event, stamp.policy, stamp.commit, self.context.id, who.agent, who.tenant, who.user, self.name
+        )
+
+    def _raise_alerts(self, tx: Transaction, decision: Decision) -> None:
+        self.keeper.count_denial(tx, self.edition, self.access, self.name, decision)
+        if decision.reason == "tool_changed":
+            alert_changed(tx, self.edition, self.tool, self._fingerprint or "")
+
+
+def alert_changed(tx: Transaction, edition: Edition, tool: str, fingerprint: str) -> None:
+    """Raises one alert for each new definition of a locked tool."""
+    change = (tool, fingerprint)
+    if change not in edition.changes_told:
+        if facts.swap(tx, f"changed {tool}", fingerprint) != fingerprint:
+            message = f"`{tool}` differs from its reviewed definition, and is held. Review it with `shutgate lock`."
+            edition.alarm.sound(tx, "tool_changed", message, "/log?reason=tool_changed", tool=tool)
+        tx.afterwards.append(lambda: edition.changes_told.add(change))
+
+
+def _approved(option: Option, approval_id: str) -> Decision:
+    return Decision("allow", "human_approved", "A person approved this call.", option.permit.rule, approval_id)

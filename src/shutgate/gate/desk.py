@@ -1,0 +1,151 @@
+"""What operators do: set blocks and answer approvals. The commands, the console and the library all come here."""
+
+import os
+from collections.abc import Callable
+from functools import cached_property
+from typing import TypeVar
+
+from shutgate import approvals, blocks
+from shutgate.alerts import Alarm
+from shutgate.approvals import Answerer, Approval, ApprovalError
+from shutgate.audit import snapshots
+from shutgate.audit.records import Stamp
+from shutgate.blocks import Block, Target
+from shutgate.gate.tokens import SHORTEST_TOKEN, Tokens
+from shutgate.policy.errors import PolicyError
+from shutgate.policy.evaluator import Policy
+from shutgate.policy.patterns import matches
+from shutgate.policy.scope import wildcards_over
+from shutgate.policy.source import STORE_NAME
+from shutgate.store import Store, Transaction
+from shutgate.text import did_you_mean, listing
+
+T = TypeVar("T")
+
+
+def store_location(policy_path: str, given: str | os.PathLike[str] | None = None) -> str:
+    beside = os.path.join(os.path.dirname(os.path.abspath(policy_path)), STORE_NAME)
+    return os.fspath(given or os.environ.get("SHUTGATE_STORE") or beside)
+
+
+def account_name() -> str:
+    """The OS user, from the system and not from a variable that anyone can set."""
+    import pwd
+
+    try:
+        return pwd.getpwuid(os.getuid()).pw_name
+    except KeyError:
+        return f"uid {os.getuid()}"
+
+
+class Desk:
+    def __init__(self, store: Store, policy: Policy | None, stamp: Stamp | None = None) -> None:
+        """With no `policy`, the one last in force on this store says who the operators are and where alerts go."""
+        self.store = store
+        self._given = policy
+        self._stamp = stamp
+
+    @cached_property
+    def policy(self) -> Policy | None:
+        if self._given:
+            return self._given
+        digest = snapshots.latest(self.store).policy
+        try:
+            return (
+                next((snapshot.policy() for snapshot in snapshots.find(self.store, digest)), None) if digest else None
+            )
+        except PolicyError:
+            return None
+
+    @cached_property
+    def alarm(self) -> Alarm:
+        stamp = self._stamp or (snapshots.stamp_of(self._given) if self._given else snapshots.latest(self.store))
+        return Alarm(stamp, self.policy.rules.alerts) if self.policy else Alarm(stamp)
+
+    def act(self, work: Callable[[Transaction, Alarm], T]) -> T:
+        """One operator's action, synced to disk, under a policy that can be read back."""
+        alarm = self.alarm
+
+        def kept(tx: Transaction) -> T:
+            if self._given and alarm.stamp.policy:
+                snapshots.keep(tx, self._given, alarm.stamp, in_force=False)
+            return work(tx, alarm)
+
+        return self.store.write(kept, durable=True)
+
+    def block(self, target: Target, seconds: float | None, reason: str, by: str) -> Block:
+        return self.act(lambda tx, alarm: blocks.impose(tx, alarm, target, seconds, reason, by))
+
+    def unblock(self, target: Target, by: str) -> Block | None:
+        return self.act(lambda tx, alarm: blocks.lift(tx, alarm, target, by))
+
+    def unmatched(self, target: Target) -> str | None:
+        """A warning, if the target is nothing that the policy grants or defines: it may be misspelt."""
+        if self.policy is None or target.kind in ("writes", "all"):
+            return None
+        rules = self.policy.rules
+        if target.kind == "tool":
+            granted = {grant.name for _, grant in rules.grants() if grant.kind != "route"}
+            locked = (f"{server}.{name}" for server, pins in self.policy.lock.servers.items() for name in pins)
+            names = granted | {tool for tool in locked if not granted.isdisjoint(wildcards_over(tool))}
+        elif (
+            defined := {"agent": rules.agents, "provider": rules.providers, "route": rules.routes}[target.kind]
+        ) is None:
+            return None
+        else:
+            names = set(defined)
+        if any(matches(target.pattern, name) for name in names):
+            return None
+        what = "grant" if target.kind == "tool" else target.kind
+        return f"`{target.pattern}` matches no {what} in the policy. {did_you_mean(target.pattern, names)}".strip()
+
+    def answerer(self, token: str | None, name: str | None = None) -> Answerer:
+        """The operator whose token this is. Where the policy has no operators: `name`, or else the OS user."""
+        if self.policy is None:
+            raise ApprovalError("No valid policy says who may answer. Mend it, or name it with --policy.")
+        if self.policy.rules.operators is None:
+            return Answerer(name or account_name(), "account")
+        if not token:
+            how = "Set SHUTGATE_OPERATOR_TOKEN, or pass `token=` in Python."
+            raise ApprovalError(f"The policy has `operators`, so answering takes an operator's token. {how}")
+        holder = Tokens(self.policy.rules).holder(token)
+        if holder is None or holder.kind != "operator" or name not in (None, holder.name):
+            needs = f"It must be set where the policy's `token:` points, with {SHORTEST_TOKEN} characters or more."
+            raise ApprovalError(f"That is not {f'the token of {name}' if name else 'an operator token'}. {needs}")
+        return Answerer(holder.name, "operator")
+
+    def pending(self, approval_id: str) -> Approval:
+        approval = approvals.get(self.store, approval_id)
+        if approval is None:
+            raise ApprovalError(
+                f"There is no approval {approval_id} in {self.store.location}. See `shutgate approvals`."
+            )
+        if approval.state != "pending":
+            who = f" by {approval.answerer.name}" if approval.answerer and approval.state != "expired" else ""
+            was = {"used": f"was approved{who} and has been used", "expired": "has expired"}
+            raise ApprovalError(f"{approval_id} {was.get(approval.state, f'is already {approval.state}{who}')}.")
+        return approval
+
+    def may_answer(self, approval: Approval, by: Answerer) -> bool:
+        """By the grants that the call comes under now. The gate checks again when the call is repeated."""
+        policy, request = self.policy, approval.request
+        if policy is None:
+            return False
+        access = policy.access(request.caller)
+        verdict = policy.decide(request.tool, access, approval.arguments or {}, self.store.now(), blocks=False)
+        permits = [option.permit for option in verdict.options] or filter(None, [verdict.permit])
+        return any(by.may_answer(policy.rules, permit.grant, request.caller.user) for permit in permits)
+
+    def answer(self, approval_id: str, by: Answerer, approve: bool, note: str | None = None) -> Approval:
+        """Returns the approval as it was asked. Raises ApprovalError if it has ended, or is not theirs to answer."""
+        approval = self.pending(approval_id)
+        if not self.may_answer(approval, by):
+            named = approval.request.approvers
+            who = listing(sorted(named)) if named else "an operator other than the call's own user"
+            raise ApprovalError(
+                f"{by.name} may not answer {approval_id}: it takes {who}, under a grant still in force."
+            )
+        if not self.act(lambda tx, alarm: approvals.answer(tx, alarm.stamp, approval, by, approve, note)):
+            raise ApprovalError(f"{approval_id} has just been answered by someone else, or has expired.")
+        self.store.scrub()
+        return approval

@@ -1,0 +1,42 @@
+"""The policy in force, or the fact that there is none."""
+
+from shutgate.alerts import Alarm
+from shutgate.audit import snapshots
+from shutgate.audit.records import Stamp
+from shutgate.audit.redaction import Redactor
+from shutgate.limits import Brakes
+from shutgate.policy.errors import PolicyError
+from shutgate.policy.evaluator import Policy
+from shutgate.policy.permits import Verdict, refuse
+from shutgate.store import Transaction, facts
+
+
+class Edition:
+    """While `invalid` is set nothing is permitted, and `policy` is only the last good one, for its webhooks and
+    tokens."""
+
+    def __init__(self, policy: Policy, redactor: Redactor, error: PolicyError | None = None) -> None:
+        self.policy = policy
+        self.error = error
+        self.invalid: Verdict | None = None
+        if error:
+            first = error.problems[0]
+            # Not the problem's own words: they may quote the file, and go to the model and into the log.
+            place = f"{first.file.rpartition('/')[2]}:{first.line}"
+            detail = f"The policy is invalid or missing at {place}, so every call is denied; run `shutgate check`."
+            self.invalid = refuse("policy_invalid", detail, place)
+        self.stamp = Stamp() if error else snapshots.stamp_of(policy)
+        self.alarm = Alarm(self.stamp, policy.rules.alerts)
+        self.brakes = Brakes(policy, redactor.key)
+        self.announced = False
+        self.changes_told: set[tuple[str, str]] = set()
+
+    def announce(self, tx: Transaction) -> None:
+        """Comes before any record that names this edition. Of several processes, the first raises the alert."""
+        trouble = self.invalid.decision.detail if self.invalid else ""
+        before = facts.swap(tx, f"trouble {self.policy.source.path}", trouble)
+        if self.invalid is None:
+            snapshots.keep(tx, self.policy, self.stamp)
+        elif before != trouble:
+            self.alarm.sound(tx, "policy_invalid", self.invalid.decision.detail, rule=self.invalid.decision.rule)
+        tx.afterwards.append(lambda: setattr(self, "announced", True))

@@ -1,0 +1,215 @@
+"""Holds the live policy and the store, and puts each call through them. Every front door comes here."""
+
+import os
+import time
+import weakref
+from collections.abc import Callable
+from contextlib import suppress
+from typing import Protocol
+
+from shutgate import approvals
+from shutgate.alerts import warn
+from shutgate.alerts.spikes import Spikes
+from shutgate.audit.redaction import Redactor
+from shutgate.gate.call import Call, alert_changed
+from shutgate.gate.chores import Chores
+from shutgate.gate.context import RunContext
+from shutgate.gate.desk import Desk, store_location
+from shutgate.gate.edition import Edition
+from shutgate.gate.watch import Watch
+from shutgate.policy.decision import Decision, deny
+from shutgate.policy.evaluator import Access, Policy
+from shutgate.policy.source import Source
+from shutgate.store import Store, StoreError, Transaction
+
+_POLL_SECONDS = 0.1
+_WARN_EVERY_SECONDS = 10.0
+
+
+class Decided(Protocol):
+    """What an observer is shown of a tool call or a model call."""
+
+    name: str  # the tool or route as the log has it
+    context: RunContext
+    access: Access
+    edition: Edition
+    decision: Decision
+    started: float  # by the store's clock
+
+
+class Keeper:
+    def __init__(self, path: str | os.PathLike[str], store: str | os.PathLike[str] | None = None) -> None:
+        """Raises PolicyError or StoreError: a gate that could not work does not start."""
+        source = Source.read(path)
+        location = store_location(source.path, store)
+        policy = Policy(source, store=location)
+        self.store = Store(location)
+        try:
+            self.redactor = Redactor(self.store.digest_key)
+            self.watch = Watch(policy, self.redactor, self.store.database.folder)
+            self.store.write(self.watch.edition.announce)
+            self._chores = Chores(self.watch, self.store)
+        except BaseException:
+            self.store.close()
+            raise
+        self.observers: list[Callable[[Decided], None]] = []
+        self._spikes = Spikes()
+        self._warned = -_WARN_EVERY_SECONDS
+        self.close = weakref.finalize(self, self._chores.stop)
+
+    def edition(self) -> Edition:
+        if time.monotonic() > self.watch.trusted_until:
+            self._chores.start()  # again, after a fork
+            self.watch.catch_up()
+        return self.watch.edition
+
+    async def aedition(self) -> Edition:
+        if time.monotonic() > self.watch.trusted_until:
+            import asyncio
+
+            return await asyncio.to_thread(self.edition)
+        return self.watch.edition
+
+    def desk(self) -> Desk:
+        """For operators' actions under the policy in force."""
+        edition = self.edition()
+        return Desk(self.store, edition.policy, edition.stamp)
+
+    def offers(self, context: RunContext, tool: str) -> bool:
+        """Whether the tool belongs in the run's list. Its calls are checked all the same."""
+        edition = self.edition()
+        if edition.invalid or context.invalid:
+            return False
+        return edition.policy.offers(tool, context.access(edition.policy), self.store.now(), context.scopes)
+
+    def admit(
+        self,
+        context: RunContext,
+        tool: str,
+        args: object = None,
+        *,
+        fingerprint: str | None = None,
+        resume: str | None = None,
+        problem: str | None = None,
+    ) -> Call:
+        """Decides and records a call. An allow has used up its limits and its approval.
+
+        `fingerprint` is that of the tool's live definition, for the lock. `resume` is the token of a paused call.
+        `problem` has a request that the front door could not read denied, and recorded, as `invalid_request`.
+        """
+        call = Call(self, context, tool, args, fingerprint, resume, problem)
+        self._decide(call, call.started)
+        if context.wait_seconds:
+            deadline = time.monotonic() + context.wait_seconds
+            while pause := _pause(call, deadline):
+                time.sleep(pause)
+                if self._answered(call):
+                    self._decide(call, self.store.now())
+        return call
+
+    async def aadmit(
+        self,
+        context: RunContext,
+        tool: str,
+        args: object = None,
+        *,
+        fingerprint: str | None = None,
+        resume: str | None = None,
+        problem: str | None = None,
+    ) -> Call:
+        call = Call(self, context, tool, args, fingerprint, resume, problem)
+        await self._adecide(call)
+        if context.wait_seconds:
+            import asyncio
+
+            deadline = time.monotonic() + context.wait_seconds
+            while pause := _pause(call, deadline):
+                await asyncio.sleep(pause)
+                if await asyncio.to_thread(self._answered, call):
+                    await self._adecide(call)
+        return call
+
+    def finish(self, call: Call, ok: bool, error: str | None = None) -> None:
+        """Records how an allowed call ended. `error` is a type's name or a code, never a message.
+
+        The tool has run by now, so a failure to record it is a warning and does not hide the tool's result.
+        """
+        try:
+            self.store.write(lambda tx: call.commit_result(tx, ok, error))
+        except StoreError as failure:
+            self.unavailable(failure)
+
+    async def afinish(self, call: Call, ok: bool, error: str | None = None) -> None:
+        try:
+            await self.store.awrite(lambda tx: call.commit_result(tx, ok, error), keep=True)
+        except StoreError as failure:
+            self.unavailable(failure)
+
+    async def apause(self, call: Call, token: str) -> None:
+        """In place of `afinish`, when the tool has asked something. One repeat with `resume=token` may go on."""
+        try:
+            await self.store.awrite(lambda tx: call.commit_pause(tx, token))
+        except StoreError as failure:
+            self.unavailable(failure)
+
+    async def areport_changed(self, fingerprints: dict[str, str]) -> None:
+        """Raises the alert for locked tools that a server now lists differently, before anyone calls them."""
+        edition = await self.aedition()
+
+        def report(tx: Transaction) -> None:
+            for tool, fingerprint in sorted(fingerprints.items()):
+                alert_changed(tx, edition, tool, fingerprint)
+
+        try:
+            await self.store.awrite(report)
+        except StoreError as failure:
+            self.unavailable(failure)
+
+    def count_denial(self, tx: Transaction, edition: Edition, access: Access, name: str, decision: Decision) -> None:
+        # Names that the policy does not list are counted together, or changing name would hide a spike.
+        agents = edition.policy.rules.agents
+        agent = access.agent if access.agent and (agents is None or access.agent in agents) else ""
+        self._spikes.count(tx, edition.alarm, agent, name, decision.reason)
+
+    def unavailable(self, error: Exception) -> Decision:
+        """The refusal for a call that could not be recorded. The cause goes to the operator, not the caller."""
+        if time.monotonic() > self._warned + _WARN_EVERY_SECONDS:
+            self._warned = time.monotonic()
+            warn(f"Records cannot be written. {error if isinstance(error, StoreError) else type(error).__name__}")
+        return deny("audit_unavailable", "The call could not be recorded, so it was not made; try again later.")
+
+    def observe(self, decided: Decided) -> None:
+        for observer in self.observers:
+            with suppress(Exception):  # watching must not change what happens
+                observer(decided)
+
+    def _decide(self, call: Call, now: float) -> None:
+        call.judge(self.edition(), now)
+        try:
+            call.decision = self.store.write(call.commit, call.durable)
+        except Exception as error:  # nothing was recorded, so nothing may run
+            call.decision = self.unavailable(error)
+        if self.observers:
+            self.observe(call)
+
+    async def _adecide(self, call: Call) -> None:
+        call.judge(await self.aedition(), self.store.now())
+        try:
+            call.decision = await self.store.awrite(call.commit, call.durable)
+        except Exception as error:  # nothing was recorded, so nothing may run
+            call.decision = self.unavailable(error)
+        if self.observers:
+            self.observe(call)
+
+    def _answered(self, call: Call) -> bool:
+        try:
+            approval = approvals.get(self.store, call.decision.approval_id or "", arguments=False)
+        except StoreError:
+            return True  # deciding again gives the refusal
+        return approval is None or approval.state != "pending"
+
+
+def _pause(call: Call, deadline: float) -> float:
+    """How long to wait before looking for an answer again, or 0."""
+    waiting = call.decision.outcome == "approval_required"
+    return max(0.0, min(_POLL_SECONDS, deadline - time.monotonic())) if waiting else 0.0

@@ -1,0 +1,39 @@
+"""The state of a gate at a glance."""
+
+from itertools import islice
+
+from msgspec import Struct
+
+from shutgate import approvals, blocks
+from shutgate.alerts.webhooks import Backlog, backlog
+from shutgate.audit.records import Logged
+from shutgate.audit.search import Query, search
+from shutgate.gate.desk import Desk
+from shutgate.limits.counters import Level, levels
+from shutgate.policy.model import ListedBlock
+
+_RECENT_ALERTS = 10
+
+
+class Status(Struct, frozen=True):
+    now: float
+    blocks: list[blocks.Block]
+    listed_blocks: list[ListedBlock]
+    approvals: list[approvals.Approval]  # without their arguments
+    limits: list[Level]
+    alerts: list[Logged]  # newest first
+    undelivered: list[Backlog]
+
+
+def status(desk: Desk) -> Status:
+    store, policy, now = desk.store, desk.policy, desk.store.now()
+    listed = policy.rules.incident_blocklist if policy else ()
+    return Status(
+        now,
+        blocks.active(store),
+        [block for block in listed if block.lasts(now)],
+        approvals.pending(store, arguments=False),
+        levels(store, policy) if policy else [],
+        list(islice(search(store, Query(event="alert"), newest_first=True), _RECENT_ALERTS)),
+        backlog(store),
+    )

@@ -1,0 +1,1 @@
+"""The Python front door: `Gate`, `Run` and the decorator."""

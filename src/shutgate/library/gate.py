@@ -1,0 +1,115 @@
+"""`Gate`: a policy and a store, for an application's tools."""
+
+import os
+from collections.abc import Callable, Iterable, Mapping
+from contextvars import ContextVar
+from typing import Any, Literal, Self, TypeVar
+
+from shutgate.approvals import Answerer
+from shutgate.gate.context import RunContext
+from shutgate.gate.keeper import Keeper
+from shutgate.library.run import Frame, Run
+from shutgate.policy.coherence import USER
+from shutgate.policy.source import POLICY_NAME
+
+F = TypeVar("F", bound=Callable[..., Any])
+
+
+class Gate:
+    """Decides and records calls. It follows edits to the policy, and is safe across threads and `fork`."""
+
+    def __init__(
+        self, policy: str | os.PathLike[str] | None = None, *, store: str | os.PathLike[str] | None = None
+    ) -> None:
+        """Raises PolicyError or StoreError. The defaults are those of the commands."""
+        self.keeper = Keeper(policy or os.environ.get("SHUTGATE_POLICY") or POLICY_NAME, store)
+        self._frame: ContextVar[Frame | None] = ContextVar("shutgate", default=None)
+
+    def run(
+        self,
+        *,
+        agent: str | None = None,
+        tenant: str | None = None,
+        user: str | None = None,
+        id: str | None = None,
+        roles: Iterable[str] | None = None,
+        mode: Literal["normal", "incident"] = "normal",
+        only: Iterable[str | Mapping[str, Any]] | None = None,
+        wait: float | None = None,
+    ) -> Run:
+        """One task of one caller. Inside another run, it keeps that run's identity and counters, and can only narrow.
+
+        `only` takes allowlist entries, and raises PolicyError if they are malformed. `wait` is how many seconds a
+        call waits for its approval.
+        """
+        outer = self.current_run()
+        if wait is None:
+            wait = outer.context.wait_seconds if outer else 0.0
+        if not wait >= 0:
+            raise ValueError("`wait` must be a number of seconds, 0 or more.")
+        context = RunContext(
+            agent=agent,
+            tenant=tenant,
+            user=user,
+            id=id,
+            roles=_listed(roles),
+            mode=mode,
+            only=_listed(only),
+            wait_seconds=wait,
+        )
+        if outer:
+            context.nest_in(outer.context, self.keeper.watch.edition.policy)
+        return Run(self.keeper, context, self._frame)
+
+    def current_run(self) -> Run | None:
+        """The run that this code is inside."""
+        frame = self._frame.get()
+        return frame.run if frame else None
+
+    def tool(self, name: str, *, ignore: Iterable[str] = ()) -> Callable[[F], F]:
+        """Puts a function behind the gate. The parameters in `ignore` are neither judged nor stored."""
+        from shutgate.library.decorator import guard
+
+        if not isinstance(name, str):
+            raise TypeError('Give the tool its name in the policy: @gate.tool("kb.read").')
+        return lambda function: guard(self.keeper, self._frame, name, function, ignore)
+
+    def approve(self, id: str, *, by: str | None = None, token: str | None = None, note: str | None = None) -> None:
+        """Releases a waiting call for one repeat. Raises ApprovalError if it has ended or is not theirs to answer.
+
+        `by` is the call's own end user, for `approvers: [user]`. Anyone else needs an operator's `token` if the policy
+        has `operators`; if it has none, `by` names them, and defaults to the OS user.
+        """
+        self._answer(id, by, token, True, note)
+
+    def reject(self, id: str, *, by: str | None = None, token: str | None = None, note: str | None = None) -> None:
+        """Denies a waiting call, and its repeats until the approval would have ended. Takes what `approve` takes."""
+        self._answer(id, by, token, False, note)
+
+    def close(self) -> None:
+        self.keeper.close()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    async def __aenter__(self) -> Self:
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        import asyncio
+
+        await asyncio.to_thread(self.close)
+
+    def _answer(self, approval_id: str, by: str | None, token: str | None, approve: bool, note: str | None) -> None:
+        desk = self.keeper.desk()
+        request = desk.pending(approval_id).request
+        as_user = by is not None and by == request.caller.user and USER in (request.approvers or ())
+        desk.answer(approval_id, Answerer(by, "user") if by and as_user else desk.answerer(token, by), approve, note)
+
+
+def _listed(items: object) -> object:
+    """Any iterable as a list. A lone string or mapping stays what it is, to be refused as such."""
+    return list(items) if isinstance(items, Iterable) and not isinstance(items, str | Mapping) else items

@@ -1,0 +1,141 @@
+"""`Run`: the calls of one task."""
+
+from collections.abc import Awaitable, Callable, Mapping
+from contextvars import ContextVar
+from types import CoroutineType
+from typing import Any, Self, TypeVar, overload
+
+from shutgate.gate.call import Call
+from shutgate.gate.context import RunContext
+from shutgate.gate.keeper import Keeper
+from shutgate.library.model_calls import ModelCalls
+from shutgate.policy.decision import Decision, Reason, Refused, refusal
+
+T = TypeVar("T")
+
+
+class Frame:
+    """What the code now running is inside of: a run, and perhaps a call of it that has been allowed."""
+
+    __slots__ = ("outer", "run", "unclaimed")
+
+    def __init__(self, run: "Run", outer: "Frame | None", call: Call | None = None) -> None:
+        self.run = run
+        self.outer = outer
+        # If the function that carries out the call is itself decorated, it takes this, once, and is not counted again.
+        self.unclaimed = [call] if call else []
+
+
+class Running:
+    """Surrounds the work of an allowed call and records how it ended. Use it with `with` or `async with`."""
+
+    __slots__ = ("_call", "_error", "_frame", "_run", "_token")
+
+    def __init__(self, run: "Run", call: Call, claimable: bool = True) -> None:
+        """Raises Denied or ApprovalRequired unless the call is allowed."""
+        if call.decision.outcome != "allow":
+            raise refusal(call.decision)
+        self._run = run
+        self._call = call
+        self._frame = Frame(run, None, call if claimable else None)
+        self._error: str | None = None
+
+    def fail(self, code: str = "ToolError") -> None:
+        """For a tool that reports its failure by returning it."""
+        self._error = code
+
+    def __enter__(self) -> Self:
+        self._token = self._run.frames.set(self._frame)
+        return self
+
+    def __exit__(self, kind: type[BaseException] | None, *_: object) -> None:
+        error = self._leave(kind)
+        self._run.keeper.finish(self._call, error is None, error)
+
+    async def __aenter__(self) -> Self:
+        return self.__enter__()
+
+    async def __aexit__(self, kind: type[BaseException] | None, *_: object) -> None:
+        error = self._leave(kind)
+        await self._run.keeper.afinish(self._call, error is None, error)
+
+    def _leave(self, kind: type[BaseException] | None) -> str | None:
+        self._frame.unclaimed.clear()  # a task that the tool left behind still holds this frame
+        self._run.frames.reset(self._token)
+        return kind.__name__ if kind else self._error
+
+
+class Run(ModelCalls):
+    """Made by `Gate.run`. Its methods work from any thread; decorated tools find it inside its `with` block."""
+
+    def __init__(self, keeper: Keeper, context: RunContext, frames: ContextVar[Frame | None]) -> None:
+        self.keeper = keeper
+        self.context = context
+        self.frames = frames
+        self.stop_reason: Reason | None = None  # the reason of the refusal that left the block
+
+    @property
+    def id(self) -> str:
+        return self.context.id
+
+    def authorize(self, tool: str, args: Mapping[str, Any] | None = None) -> Decision:
+        """Decides and records a call that you then make yourself. An allow uses up limits and the approval."""
+        return self.keeper.admit(self.context, tool, args).decision
+
+    async def aauthorize(self, tool: str, args: Mapping[str, Any] | None = None) -> Decision:
+        return (await self.keeper.aadmit(self.context, tool, args)).decision
+
+    def call(self, tool: str, function: Callable[..., T], args: Mapping[str, Any] | None = None) -> T:
+        """Returns `function(**args)`, on the copy of `args` that was judged, or raises Denied or ApprovalRequired."""
+        call = self.keeper.admit(self.context, tool, args)
+        with Running(self, call):
+            return finished(function(**call.args))
+
+    @overload
+    async def acall(
+        self, tool: str, function: Callable[..., Awaitable[T]], args: Mapping[str, Any] | None = None
+    ) -> T: ...
+    @overload
+    async def acall(self, tool: str, function: Callable[..., T], args: Mapping[str, Any] | None = None) -> T: ...
+    async def acall(self, tool: str, function: Callable[..., Any], args: Mapping[str, Any] | None = None) -> Any:
+        call = await self.keeper.aadmit(self.context, tool, args)
+        async with Running(self, call):
+            result = function(**call.args)
+            return await result if isinstance(result, Awaitable) else result
+
+    def offers(self, tool: str) -> bool:
+        """Whether this run holds a grant of the tool, so that it is worth showing to the model."""
+        return self.keeper.offers(self.context, tool)
+
+    def __enter__(self) -> Self:
+        self.frames.set(Frame(self, self.frames.get()))
+        return self
+
+    def __exit__(self, _: object, error: BaseException | None, __: object) -> None:
+        frame = self.frames.get()
+        if frame and frame.run is self:
+            self.frames.set(frame.outer)
+        if refused := find_refusal(error):
+            self.stop_reason = refused.decision.reason
+
+    async def __aenter__(self) -> Self:
+        return self.__enter__()
+
+    async def __aexit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
+        self.__exit__(kind, error, traceback)
+
+
+def finished(result: T) -> T:
+    """A coroutine is work still to do, which would be recorded as a success before it had begun."""
+    if isinstance(result, CoroutineType):
+        result.close()
+        raise TypeError("This tool is async. Use `await run.acall(...)`, or decorate the `async def` itself.")
+    return result
+
+
+def find_refusal(error: BaseException | None, depth: int = 8) -> Refused | None:
+    """Task groups and frameworks wrap what is raised inside them."""
+    if error is None or depth == 0 or isinstance(error, Refused):
+        return error if isinstance(error, Refused) else None
+    inner = error.exceptions if isinstance(error, BaseExceptionGroup) else [error.__cause__]
+    return next(filter(None, (find_refusal(each, depth - 1) for each in inner)), None)
