@@ -1,0 +1,3 @@
+from shutgate.cli import main
+
+main()

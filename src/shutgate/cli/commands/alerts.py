@@ -1,0 +1,38 @@
+import click
+
+from shutgate.alerts import Alarm, message_id
+from shutgate.alerts.webhooks import Undelivered, credentials, post
+from shutgate.cli.invocation import FINDING, Failure, Invocation, command
+from shutgate.cli.output import emit, say
+
+
+@click.group()
+def alerts() -> None:
+    """Try out the policy's webhooks."""
+
+
+@alerts.add_command
+@command
+def test(invocation: Invocation) -> int:
+    """Send a test alert to every webhook, and say how each answered."""
+    settings = invocation.policy().rules.alerts
+    if not settings.webhooks:
+        raise Failure("The policy has no webhook. Add `alerts: {webhooks: [{url: env:ALERT_URL}]}`.", FINDING)
+    message = "This is a test alert. Nothing is wrong."
+    with invocation.desk(create=True) as desk:
+        # Recorded like any alert, but sent here and now: a test that failed should not arrive tomorrow.
+        desk.act(lambda tx, alarm: Alarm(alarm.stamp).sound(tx, "test", message))
+        body = desk.alarm.payload(desk.store.now(), "test", message, "/", {})
+    problems: dict[str, str | None] = {}
+    for webhook in settings.webhooks:
+        try:
+            post(*credentials(webhook), message_id(), body)
+            problems[webhook.url.reference] = None
+        except Undelivered as error:
+            problems[webhook.url.reference] = str(error)
+    if invocation.json:
+        emit([{"webhook": name, "ok": problem is None, "problem": problem} for name, problem in problems.items()])
+    else:
+        for name, problem in problems.items():
+            say(f"{name}: {f'not delivered: {problem}' if problem else 'delivered'}.", fg="red" if problem else "green")
+    return FINDING if any(problems.values()) else 0

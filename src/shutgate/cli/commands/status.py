@@ -1,0 +1,97 @@
+from typing import Any
+
+from shutgate import approvals, blocks
+from shutgate.cli import inbox, targets
+from shutgate.cli.invocation import Invocation, command
+from shutgate.cli.output import emit, say, table
+from shutgate.gate.status import Status
+from shutgate.gate.status import status as gather
+from shutgate.limits.counters import Level
+from shutgate.policy.errors import PolicyError
+from shutgate.policy.values import format_number
+from shutgate.policy.wording import describe_limit
+from shutgate.text import format_duration, format_time
+
+
+@command
+def status(invocation: Invocation) -> None:
+    """Show blocks, waiting approvals, limits and recent alerts."""
+    try:
+        digest, problem = invocation.policy().digest, None
+    except PolicyError as error:
+        digest, problem = None, str(error.problems[0])
+    with invocation.desk() as desk:
+        approvals.erase_expired(desk.store)
+        if blocks.any_expired(desk.store):
+            desk.act(blocks.end_expired)
+        state = gather(desk)
+        if invocation.json:
+            emit({"store": desk.store.location, "policy": digest, "policy_problem": problem, **_as_json(state)})
+            return
+        say(f"Store:  {desk.store.location}")
+        say(f"Policy: {problem or f'{invocation.policy_path} ({digest})'}", fg="red" if problem else None)
+        _print(state)
+
+
+def _as_json(state: Status) -> dict[str, Any]:
+    listed = [
+        {
+            "kind": "tool",
+            "pattern": b.pattern,
+            "reason": b.why,
+            "by": "policy",
+            "until": b.until and format_time(b.until),
+        }
+        for b in state.listed_blocks
+    ]
+    return {
+        "blocks": [*map(targets.as_json, state.blocks), *listed],
+        "approvals": [inbox.as_json(approval) for approval in state.approvals],
+        "limits": [_level(level) for level in state.limits],
+        "alerts": state.alerts,
+        "undelivered": [
+            {"webhook": b.webhook, "waiting": b.waiting, "oldest": format_time(b.oldest), "problem": b.problem}
+            for b in state.undelivered
+        ],
+    }
+
+
+def _level(level: Level) -> dict[str, Any]:
+    return {
+        "on": level.owner,
+        "limit": describe_limit(level.limit),
+        "scope": level.scope or None,
+        "used": level.used,
+        "max": level.limit.max,
+        "resets": level.resets and format_time(level.resets),
+    }
+
+
+def _print(state: Status) -> None:
+    def left(until: float | None) -> str:
+        return "never" if until is None else f"in {format_duration(until - state.now)}"
+
+    def fill(level: Level) -> str:
+        share = f" ({level.used / level.limit.max:.0%})" if level.limit.max else ""
+        return f"{format_number(level.used)} of {format_number(level.limit.max)}{share}"
+
+    blocked: list[Any] = [(block.target, left(block.until), block.by, block.reason) for block in state.blocks]
+    blocked += [(blocks.Target("tool", b.pattern), left(b.until), "the policy", b.why) for b in state.listed_blocks]
+    waiting = [(a.id, a.request.tool, a.request.caller.agent, left(a.expires)) for a in state.approvals]
+    limits = [(v.owner, describe_limit(v.limit), v.scope or None, fill(v), left(v.resets)) for v in state.limits]
+    alerts = [(alert["time"][:19].replace("T", " "), alert["kind"], alert["detail"]) for alert in state.alerts]
+    late = [(b.webhook, b.waiting, format_time(b.oldest), b.problem) for b in state.undelivered]
+    _section("Blocks", ("ON", "ENDS", "BY", "REASON"), blocked)
+    _section("Waiting for approval", ("ID", "TOOL", "AGENT", "ENDS"), waiting)
+    if limits:
+        _section("Limits", ("ON", "LIMIT", "FULLEST", "USED", "RESETS"), limits)
+    _section("Recent alerts", ("TIME (UTC)", "KIND", "MESSAGE"), alerts)
+    if late:
+        _section("Alerts not yet delivered", ("WEBHOOK", "WAITING", "SINCE", "PROBLEM"), late)
+
+
+def _section(title: str, heads: tuple[str, ...], rows: list[Any]) -> None:
+    say()
+    say(title if rows else f"{title}: none", bold=True)
+    if rows:
+        table(heads, rows, indent="  ")

@@ -1,0 +1,138 @@
+"""What every command shares: its options, its way to the policy and the store, and how it fails."""
+
+import functools
+import logging
+import os
+import sys
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from typing import TYPE_CHECKING, Any, NoReturn
+
+import click
+
+from shutgate.cli.output import complain, emit
+from shutgate.policy.errors import PolicyError
+from shutgate.policy.evaluator import Policy
+from shutgate.policy.source import POLICY_NAME, Source
+from shutgate.store.errors import StoreError
+from shutgate.text import parse_duration, parse_time
+
+if TYPE_CHECKING:
+    from shutgate.gate.desk import Desk
+    from shutgate.store import Store
+
+FINDING, BAD_USAGE, DENIED, APPROVAL_REQUIRED = 1, 2, 3, 4
+EXIT_CODES = {"allow": 0, "deny": DENIED, "approval_required": APPROVAL_REQUIRED}
+
+
+class Failure(Exception):
+    """Ends a command with a message that says what to do next."""
+
+    def __init__(self, message: str, code: int = BAD_USAGE) -> None:
+        super().__init__(message)
+        self.code = code
+
+
+class Invocation:
+    def __init__(self, policy_path: str, store: str | None, as_json: bool) -> None:
+        self.policy_path = policy_path
+        self.given_store = store
+        self.json = as_json
+
+    @property
+    def store_location(self) -> str:
+        from shutgate.gate.desk import store_location
+
+        return store_location(self.policy_path, self.given_store)
+
+    def policy(self) -> Policy:
+        return Policy(Source.read(self.policy_path), store=self.given_store)
+
+    def store(self, create: bool = False) -> "Store":
+        from shutgate.store import Store
+
+        return Store(self.store_location, create=create)
+
+    @contextmanager
+    def desk(self, create: bool = False) -> Iterator["Desk"]:
+        """For commands that must work whatever state the policy is in. Alerts that they raise are sent at the end."""
+        from shutgate.alerts.courier import Courier
+        from shutgate.gate.desk import Desk
+
+        policy = None
+        with suppress(PolicyError):
+            policy = self.policy()
+        with self.store(create) as store:
+            desk = Desk(store, policy)
+            yield desk
+            sys.stdout.flush()
+            Courier(store).flush(desk.policy.rules.alerts.webhooks if desk.policy else ())
+
+    def fail(self, message: str, code: int, **fields: Any) -> NoReturn:
+        if self.json:
+            emit({"ok": False, "error": message, **fields})
+        for line in message.splitlines():
+            complain(line)
+        sys.exit(code)
+
+
+def command(function: Callable[..., int | None]) -> click.Command:
+    """Makes a command of a function that takes an Invocation and its own options, and may return an exit code."""
+
+    @functools.wraps(function)
+    def invoke(policy_path: str, store: str | None, as_json: bool, **options: Any) -> None:
+        invocation = Invocation(policy_path, store, as_json)
+        # A command says in its own output what it has done; one that serves calls `show_warnings`.
+        logging.getLogger("shutgate").addHandler(logging.NullHandler())
+        try:
+            code = function(invocation, **options)
+            sys.stdout.flush()
+        except PolicyError as error:
+            invocation.fail(str(error), BAD_USAGE, problems=error.problems)
+        except (Failure, StoreError) as error:
+            invocation.fail(str(error), error.code if isinstance(error, Failure) else BAD_USAGE)
+        except BrokenPipeError:  # as in `shutgate log | head`
+            os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+            code = 0
+        sys.exit(code or 0)
+
+    made = click.command()(invoke)
+    made.params += [
+        click.Option(
+            ["--policy", "policy_path"],
+            envvar="SHUTGATE_POLICY",
+            default=POLICY_NAME,
+            metavar="FILE",
+            help=f"The policy. Default: SHUTGATE_POLICY, or ./{POLICY_NAME}.",
+        ),
+        click.Option(
+            ["--store"],
+            metavar="FOLDER|URL",
+            help="The store. Default: SHUTGATE_STORE, or .shutgate beside the policy.",
+        ),
+        click.Option(["--json", "as_json"], is_flag=True, help="Print JSON, for scripts."),
+    ]
+    return made
+
+
+def show_warnings() -> None:
+    """Sends the gate's alerts and warnings to standard error."""
+    handler = logging.StreamHandler()
+    handler.setFormatter(logging.Formatter("shutgate: %(message)s"))
+    logging.getLogger("shutgate").addHandler(handler)
+
+
+def caller_options(function: Callable[..., Any]) -> Callable[..., Any]:
+    function = click.option("--tenant", help="The tenant that the agent acts for.")(function)
+    return click.option("--agent", help="The calling agent.")(function)
+
+
+def moment(text: str) -> float:
+    """An option's time: ISO 8601, or a duration that long ago."""
+    with suppress(ValueError):
+        return time.time() - parse_duration(text)
+    try:
+        return parse_time(text)
+    except ValueError as error:
+        raise ValueError(f"{error}, or a duration such as 2h") from None
