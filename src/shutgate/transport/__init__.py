@@ -1,0 +1,1 @@
+"""HTTP to the addresses that the policy names, and to no others."""

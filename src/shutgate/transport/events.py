@@ -1,0 +1,65 @@
+"""Server-sent events, read as they arrive (html.spec.whatwg.org/multipage/server-sent-events.html)."""
+
+from msgspec import Struct
+
+MOST_EVENT_BYTES = 16 * 2**20
+_BYTE_ORDER_MARK = b"\xef\xbb\xbf"
+
+
+class EventTooLarge(ValueError):
+    """The stream cannot be read any further."""
+
+
+class Event(Struct, gc=False):
+    raw: bytes  # to pass it on: its lines, with LF line ends, and the blank line
+    data: bytes | None = None  # None for a comment or keep-alive
+    name: bytes | None = None
+    id: bytes | None = None
+
+
+class EventParser:
+    """An event that the stream ends in the middle of is never given."""
+
+    def __init__(self, most_bytes: int = MOST_EVENT_BYTES) -> None:
+        self._most_bytes = most_bytes
+        self._unfinished = bytearray()
+        self._after_cr = False
+        self._first = True
+
+    def feed(self, chunk: bytes) -> list[Event]:
+        """The events that this chunk completes. Raises EventTooLarge."""
+        if not chunk:
+            return []
+        if self._after_cr and chunk.startswith(b"\n"):
+            chunk = chunk[1:]
+        self._after_cr = chunk.endswith(b"\r")
+        if b"\r" in chunk:
+            chunk = chunk.replace(b"\r\n", b"\n").replace(b"\r", b"\n")
+        # Only the new bytes are searched, so a long event in small chunks takes linear time.
+        ends = b"\n\n" in chunk or (chunk.startswith(b"\n") and self._unfinished.endswith(b"\n"))
+        self._unfinished += chunk
+        blocks: list[bytes] = []
+        if ends:
+            text = bytes(self._unfinished)
+            *blocks, rest = (text.removeprefix(_BYTE_ORDER_MARK) if self._first else text).split(b"\n\n")
+            self._unfinished, self._first = bytearray(rest), False
+        if max([len(self._unfinished), *map(len, blocks)]) > self._most_bytes:
+            raise EventTooLarge(f"An event is larger than {self._most_bytes} bytes.")
+        return [_event(lines) for block in blocks if (lines := block.lstrip(b"\n"))]
+
+
+def _event(lines: bytes) -> Event:
+    if lines.startswith(b"data: ") and b"\n" not in lines:
+        return Event(lines + b"\n\n", lines[6:])
+    event, data = Event(lines + b"\n\n"), []
+    for line in lines.split(b"\n"):
+        field, _, value = line.partition(b":")
+        value = value.removeprefix(b" ")
+        if field == b"data":
+            data.append(value)
+        elif field == b"event":
+            event.name = value
+        elif field == b"id":
+            event.id = value
+    event.data = b"\n".join(data) if data else None
+    return event
