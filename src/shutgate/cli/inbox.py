@@ -5,7 +5,8 @@ from typing import Any
 
 from shutgate.approvals import Approval, ApprovalError
 from shutgate.cli.invocation import FINDING, Failure, Invocation
-from shutgate.cli.output import emit, json_line, say
+from shutgate.cli.output import emit, say
+from shutgate.policy.values import argument_lines, json_line
 from shutgate.text import format_duration, format_time, listing
 
 
@@ -28,7 +29,6 @@ def as_json(approval: Approval) -> dict[str, Any]:
 
 
 def show(approval: Approval, now: float) -> None:
-    """Every argument, whole, as JSON: so "5" is not taken for 5, and no value can pose as another line."""
     request, who = approval.request, approval.request.caller
     say(f"{approval.id}  {request.tool}", bold=True)
     identity = {"agent": who.agent, "tenant": who.tenant, "user": who.user, "run": request.run_id}
@@ -37,8 +37,8 @@ def show(approval: Approval, now: float) -> None:
     say(f"  approvers  {listing(sorted(request.approvers)) if request.approvers else 'any operator'}")
     say(f"  ends       in {format_duration(approval.expires - now)}, at {format_time(approval.expires)}")
     say("  arguments" + ("" if approval.arguments else "  none"))
-    for name, value in (approval.arguments or {}).items():
-        say(f"    {name if name.isascii() and name.isidentifier() else json_line(name)}: {json_line(value)}")
+    for line in argument_lines(approval.arguments or {}):
+        say(f"    {line}")
 
 
 def answer(invocation: Invocation, approval_id: str, approve: bool, note: str | None) -> None:

@@ -1,6 +1,5 @@
 """Printing. Whatever an agent or a file supplied is made visible before it reaches a terminal."""
 
-import json
 import sys
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
@@ -8,7 +7,7 @@ from typing import Any
 
 import click
 
-from shutgate.policy.values import encode_json
+from shutgate.policy.values import json_line as json_line
 from shutgate.text import visible
 
 OUTCOME_COLOURS = {"allow": "green", "deny": "red", "approval_required": "yellow"}
@@ -20,14 +19,6 @@ def say(text: str = "", **style: Any) -> None:
 
 def complain(text: str) -> None:
     click.echo(visible(text), err=True)
-
-
-def json_line(value: Any) -> str:
-    """JSON with everything unprintable escaped, so that it is as safe in a terminal as in a script."""
-    text = encode_json(value).decode()
-    if visible(text) == text:
-        return text
-    return "".join(c if visible(c) == c else json.dumps(c)[1:-1].replace("\x7f", "\\u007f") for c in text)
 
 
 def emit(value: Any) -> None:

@@ -13,6 +13,7 @@ from shutgate.limits.counters import StoredCounters
 from shutgate.policy.arguments import BadArguments, copy_arguments
 from shutgate.policy.coherence import USER
 from shutgate.policy.decision import Decision, deny
+from shutgate.policy.evaluator import UNCOMPARED
 from shutgate.policy.permits import Option, Verdict, refuse
 from shutgate.policy.values import Arguments, canonical
 from shutgate.store import Receipt, Transaction, facts
@@ -29,11 +30,6 @@ _RESUMABLE_SECONDS = 3600
 class Call:
     """Run the tool with `args`, and only if `decision.outcome` is `allow`. The keeper makes these and commits them."""
 
-    __slots__ = (
-        *("_claim", "_fingerprint", "_kept", "_marks", "_receipt", "_reserved", "_resume", "_unusable", "_verdict"),
-        *("access", "args", "context", "decision", "durable", "edition", "keeper", "name", "plain", "started", "tool"),
-    )
-
     def __init__(
         self,
         keeper: "Keeper",
@@ -43,6 +39,7 @@ class Call:
         fingerprint: str | None,
         resume: str | None,
         problem: str | None,
+        feature: bool = False,
     ) -> None:
         self.keeper = keeper
         self.context = context
@@ -51,6 +48,7 @@ class Call:
         self.started = keeper.store.now()
         self._fingerprint = fingerprint
         self._resume = resume
+        self._feature = feature
         self._unusable = context.invalid if problem is None else refuse("invalid_request", problem)
         self._reserved: Sequence[limits.Reserved] = ()
         self._marks: list[bytes] = []
@@ -77,6 +75,7 @@ class Call:
             verdict = (
                 edition.invalid
                 or self._unusable
+                or (self._feature and policy.decide_feature(tool, access, self.plain, now))
                 or policy.decide(tool, access, self.plain, now, context.incident, context.scopes, self._fingerprint)
             )
             if verdict.options:
@@ -185,13 +184,13 @@ class Call:
         record.call = self._receipt.seq
         append(tx, record)
 
-    def commit_result(self, tx: Transaction, ok: bool, error: str | None) -> None:
+    def commit_result(self, tx: Transaction, ok: bool | None, error: str | None) -> None:
         record = self._record("result")
         record.call, record.status = self._receipt.seq, "ok" if ok else "error"
         if error:
             record.data = {"error": error}
         append(tx, record)
-        if self._marks or self._reserved:
+        if ok is not None and (self._marks or self._reserved):
             limits.settle(StoredCounters(tx), tx.now, ok, self._marks, self._reserved)
 
     def _key(self, token: str | None = None) -> bytes:
@@ -207,7 +206,7 @@ class Call:
 
     def _raise_alerts(self, tx: Transaction, decision: Decision) -> None:
         self.keeper.count_denial(tx, self.edition, self.access, self.name, decision)
-        if decision.reason == "tool_changed":
+        if decision.reason == "tool_changed" and self._fingerprint != UNCOMPARED:
             alert_changed(tx, self.edition, self.tool, self._fingerprint or "")
 
 

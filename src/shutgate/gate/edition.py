@@ -4,6 +4,7 @@ from shutgate.alerts import Alarm
 from shutgate.audit import snapshots
 from shutgate.audit.records import Stamp
 from shutgate.audit.redaction import Redactor
+from shutgate.gate.context import RunContext
 from shutgate.limits import Brakes
 from shutgate.policy.errors import PolicyError
 from shutgate.policy.evaluator import Policy
@@ -30,6 +31,11 @@ class Edition:
         self.brakes = Brakes(policy, redactor.key)
         self.announced = False
         self.changes_told: set[tuple[str, str]] = set()
+
+    def offers(self, context: RunContext, tool: str, now: float) -> bool:
+        if self.invalid or context.invalid:
+            return False
+        return self.policy.offers(tool, context.access(self.policy), now, context.scopes)
 
     def announce(self, tx: Transaction) -> None:
         """Comes before any record that names this edition. Of several processes, the first raises the alert."""

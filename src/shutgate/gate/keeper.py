@@ -77,10 +77,7 @@ class Keeper:
 
     def offers(self, context: RunContext, tool: str) -> bool:
         """Whether the tool belongs in the run's list. Its calls are checked all the same."""
-        edition = self.edition()
-        if edition.invalid or context.invalid:
-            return False
-        return edition.policy.offers(tool, context.access(edition.policy), self.store.now(), context.scopes)
+        return self.edition().offers(context, tool, self.store.now())
 
     def admit(
         self,
@@ -116,8 +113,10 @@ class Keeper:
         fingerprint: str | None = None,
         resume: str | None = None,
         problem: str | None = None,
+        feature: bool = False,
     ) -> Call:
-        call = Call(self, context, tool, args, fingerprint, resume, problem)
+        """As `admit`. With `feature`, what is called is an MCP server's resource, prompt or sampling."""
+        call = Call(self, context, tool, args, fingerprint, resume, problem, feature)
         await self._adecide(call)
         if context.wait_seconds:
             import asyncio
@@ -129,9 +128,10 @@ class Keeper:
                     await self._adecide(call)
         return call
 
-    def finish(self, call: Call, ok: bool, error: str | None = None) -> None:
+    def finish(self, call: Call, ok: bool | None, error: str | None = None) -> None:
         """Records how an allowed call ended. `error` is a type's name or a code, never a message.
 
+        `ok` is None when nobody knows, as after a cancellation: that is an error which gives nothing back to limits.
         The tool has run by now, so a failure to record it is a warning and does not hide the tool's result.
         """
         try:
@@ -139,7 +139,7 @@ class Keeper:
         except StoreError as failure:
             self.unavailable(failure)
 
-    async def afinish(self, call: Call, ok: bool, error: str | None = None) -> None:
+    async def afinish(self, call: Call, ok: bool | None, error: str | None = None) -> None:
         try:
             await self.store.awrite(lambda tx: call.commit_result(tx, ok, error), keep=True)
         except StoreError as failure:

@@ -62,6 +62,16 @@ class _Needs(Struct, gc=False):
     charges: list[Charge]
 
 
+class _Demand(Struct, gc=False):
+    """A call, as limits see it."""
+
+    who: Access
+    run_id: str
+    args: Arguments
+    usd: Decimal | None
+    calls: int
+
+
 class Brakes:
     """One policy's limits and prerequisites."""
 
@@ -75,12 +85,13 @@ class Brakes:
                 self._awaited.setdefault(prerequisite.tool, set()).add(prerequisite.same)
 
     def claim(
-        self, verdict: Verdict, access: Access, run_id: str, args: Arguments, usd: Decimal | None = None
+        self, verdict: Verdict, access: Access, run_id: str, args: Arguments, usd: Decimal | None = None, calls: int = 1
     ) -> "Claim | None":
         """What a call that the file permits must still be checked for, or None. `usd` is a model call's worst case."""
         if len(verdict.options) == 1 and not (access.limits or verdict.scopes or verdict.options[0].permit.braked):
             return None
-        return Claim([self._needs(option, verdict.scopes, access, run_id, args, usd) for option in verdict.options])
+        demand = _Demand(access, run_id, args, usd, calls)
+        return Claim([self._needs(option, verdict.scopes, demand) for option in verdict.options])
 
     def marks(self, tool: str, access: Access, run_id: str, args: Arguments, scopes: tuple[Scope, ...]) -> list[bytes]:
         """What a success of this call leaves behind for `after`."""
@@ -103,51 +114,46 @@ class Brakes:
             spelled += b"\n" + canonical(value)
         return b"after:" + self._key(spelled)
 
-    def _needs(
-        self,
-        option: Option,
-        scopes: tuple[Permit, ...],
-        access: Access,
-        run_id: str,
-        args: Arguments,
-        usd: Decimal | None,
-    ) -> _Needs:
-        needs = _Needs(option, None, [], [])
-        held = [(self._policy.file, self._meters_of(access.agent, option.permit, access))]
+    def _needs(self, option: Option, scopes: tuple[Permit, ...], demand: _Demand) -> _Needs:
+        needs, who = _Needs(option, None, [], []), demand.who
         for permit in (option.permit, *scopes):
             if after := permit.grant.after:
-                marks = [mark for p in after if (mark := self._mark(p.tool, p.same, access, run_id, args))]
+                marks = [mark for p in after if (mark := self._mark(p.tool, p.same, who, demand.run_id, demand.args))]
                 needs.marks.append((permit, marks))
+        self._charge_all(needs, self._meters_of(option.permit, who), self._policy.file, demand)
         if scopes:
             owned = [(f"only {p.grant.name}", limit) for p in scopes for limit in p.grant.limits]
-            held.append((SCOPE_FILE, meters(owned)))
-        for file, each in held:
-            for meter in each:
-                if usd is None and meter.limits[0].measure == "usd":
-                    continue
-                charge = self._charge(meter, file, access, run_id, args, usd)
-                if isinstance(charge, Charge):
-                    needs.charges.append(charge)
-                else:
-                    detail = f"{_subject(meter)} is limited to {describe_limit(meter.limits[0])}, so {charge}."
-                    needs.refusal = deny("limit_exceeded", detail, f"{file}:{meter.limits[0].at.line}")
+            self._charge_all(needs, meters(owned), SCOPE_FILE, demand)
         return needs
 
-    def _meters_of(self, agent: str | None, permit: Permit, access: Access) -> tuple[Meter, ...]:
-        found = self._meters.get((agent, permit))
+    def _meters_of(self, permit: Permit, who: Access) -> tuple[Meter, ...]:
+        found = self._meters.get((who.agent, permit))
         if found is None:
             if len(self._meters) >= _MOST_CACHED:
                 self._meters.clear()
             own = [(owner_of(permit.grant), limit) for limit in permit.grant.limits]
-            found = self._meters[agent, permit] = meters([*own, *access.limits])
+            found = self._meters[who.agent, permit] = meters([*own, *who.limits])
         return found
 
-    def _charge(
-        self, meter: Meter, file: str, who: Access, run_id: str, args: Arguments, usd: Decimal | None
-    ) -> Charge | str:
+    def _charge_all(self, needs: _Needs, held: tuple[Meter, ...], file: str, demand: _Demand) -> None:
+        open_args = needs.option.permit.grant.args is None
+        for meter in held:
+            limit = meter.limits[0]
+            if demand.usd is None and limit.measure == "usd":
+                continue
+            charge = (open_args and _twin(limit, demand.args)) or self._charge(meter, file, demand)
+            if isinstance(charge, Charge):
+                needs.charges.append(charge)
+            else:
+                detail = f"{_subject(meter)} is limited to {describe_limit(limit)}, so {charge}."
+                needs.refusal = deny("limit_exceeded", detail, f"{file}:{limit.at.line}")
+
+    def _charge(self, meter: Meter, file: str, demand: _Demand) -> Charge | str:
         """The charge, or what the call lacks for one."""
-        limit = meter.limits[0]
-        amount: Any = 1 if limit.measure == "calls" else args.get(limit.argument) if limit.argument else usd
+        limit, who, run_id, args = meter.limits[0], demand.who, demand.run_id, demand.args
+        amount: Any = (
+            args.get(limit.argument) if limit.argument else demand.usd if limit.measure == "usd" else demand.calls
+        )
         if type(amount) not in NUMBERS or amount < 0:
             return f"`{limit.argument}` must be a number of 0 or more"
         scope: list[object] = []
@@ -252,6 +258,14 @@ def settle(counters: Counters, now: float, ok: bool, marks: list[bytes], reserve
         amend(counters, now, [(each, 0) for each in reserved if each.release_on_error])
     elif marks:
         counters.save([(mark, "", None, None) for mark in marks])
+
+
+def _twin(limit: Limit, args: Arguments) -> str | None:
+    """Some services match names whatever their case, and would act on an `Amount` beside the `amount` counted."""
+    for name in (limit.argument, *(per[5:] for per in limit.per if per.startswith("args."))):
+        if name and any(other != name and other.casefold() == name.casefold() for other in args):
+            return f"`{name}` may be given in one spelling only"
+    return None
 
 
 def _subject(meter: Meter) -> str:

@@ -8,6 +8,7 @@ from typing import Any
 
 from msgspec import Struct
 
+from shutgate.policy import features
 from shutgate.policy.arguments import BadArguments, copy_arguments, is_simple
 from shutgate.policy.caller import MAX_NAME_LENGTH, BadCaller, Caller, is_incident
 from shutgate.policy.coherence import dangling
@@ -25,6 +26,7 @@ from shutgate.policy.values import Arguments
 from shutgate.text import format_time, listing, mention
 
 _MOST_CACHED = 50_000  # callers choose names, so every cache keyed by one is emptied at this size
+UNCOMPARED = "uncompared"  # in place of a fingerprint, when the live definition could not be had
 _NO_ARGUMENTS: Arguments = {}
 _BAD_NAME = refuse("invalid_request", f"The name called must be a string of 1 to {MAX_NAME_LENGTH} characters.")
 
@@ -66,7 +68,7 @@ class Policy:
         self.variables = self._reading.variables
         stores = [os.path.join(source.folder, STORE_NAME), store, os.environ.get("SHUTGATE_STORE")]
         own = [source.path, lock_path(source.path), *self._reading.secret_files, *filter(None, stores)]
-        self._ground = Ground(source.folder, map(os.path.abspath, own))
+        self.ground = Ground(source.folder, map(os.path.abspath, own))
         self._tools: dict[str, list[tuple[str | None, Grant]]] = {}
         self._routes: dict[str, list[tuple[str | None, Grant]]] = {}
         for role, grant in sorted(self.rules.grants(), key=lambda held: held[0] or ""):
@@ -132,7 +134,7 @@ class Policy:
         except (KeyError, TypeError):
             if type(tool) is not str or not 0 < len(tool) <= MAX_NAME_LENGTH:
                 return _BAD_NAME
-            entry = self._entry(tool, access)
+            entry = self.entry(tool, access)
         if entry.blocks and blocks and (block := _in_force(entry.blocks, now)):
             return self._blocked(tool, block)
         if incident and tool in self.writes:
@@ -140,7 +142,7 @@ class Policy:
         if refusal := access.refusal or entry.refusal:
             return refusal
         if fingerprint is not None and entry.fingerprint not in (None, fingerprint):
-            return _changed(tool)
+            return _changed(tool, fingerprint)
         if len(entry.permits) > 1 or scopes:
             return self._weigh(tool, entry.permits, access, args, now, scopes)
         permit = entry.permits[0]
@@ -162,11 +164,25 @@ class Policy:
             return refuse("grant_expired", detail, self.rule(defined.at))
         return self._weigh(route, permits, access, _NO_ARGUMENTS, now, ())
 
+    def decide_feature(self, name: str, access: Access, args: Arguments, now: float) -> Verdict:
+        """For a name such as `fs.resources/read`, with the resource's URI or the prompt's name in `args`."""
+        server_name, _, feature = name.partition(".")
+        if block := _in_force(self._listed_blocks(name), now):
+            return self._blocked(name, block)
+        if access.refusal:
+            return access.refusal
+        server = self.rules.servers.get(server_name)
+        if server and features.opens(server, feature, args.get("name")):
+            return Verdict(Decision("allow", "policy_ok", "The server's entry opens this.", self.rule(server.at)))
+        key = features.KEYS.get(feature)
+        why = f"`{key}` of the server `{server_name}` does not open it" if key else "Shutgate does not relay it"
+        return refuse("tool_not_allowed", f"{mention(feature, 'This')} is closed: {why}.")
+
     def offers(self, tool: str, access: Access, now: float, scopes: tuple[Scope, ...] = ()) -> bool:
         """Whether the caller holds a grant of the tool, so that it belongs in their list. Blocks are not weighed."""
         if access.refusal or type(tool) is not str or not 0 < len(tool) <= MAX_NAME_LENGTH:
             return False
-        entry = access.entries.get(tool) or self._entry(tool, access)
+        entry = access.entries.get(tool) or self.entry(tool, access)
         return bool(_unexpired(entry.permits, now)) and all(scope.grant(tool) for scope in scopes)
 
     def names(self, tool: str) -> bool:
@@ -214,11 +230,11 @@ class Policy:
         entries = self._entries.setdefault(roles, {})
         return Access(caller.agent, tenant, caller.user, roles, refusal, tuple(limits), entries)
 
-    def _entry(self, tool: str, access: Access) -> Entry:
+    def entry(self, tool: str, access: Access) -> Entry:
         exact = tool in self._tools and not tool.endswith("*")
         held = self._tools[tool] if exact else [g for name in wildcards_over(tool) for g in self._tools.get(name, ())]
         pin = self.lock.pin(tool)
-        blocks = tuple(block for block in self.rules.incident_blocklist if matches(block.pattern, tool))
+        blocks = self._listed_blocks(tool)
         mine = [grant for role, grant in held if role is None or role in access.roles]
         if not mine:
             detail = f"{mention(tool, 'This tool')} is not granted to this caller; only a policy edit can permit it."
@@ -234,6 +250,9 @@ class Policy:
         access.entries[tool] = entry
         return entry
 
+    def _listed_blocks(self, tool: str) -> tuple[ListedBlock, ...]:
+        return tuple(block for block in self.rules.incident_blocklist if matches(block.pattern, tool))
+
     def _held(self, held: Iterable[tuple[str | None, Grant]], name: str, access: Access) -> tuple[Permit, ...]:
         return tuple(self._permit(grant, name) for role, grant in held if role is None or role in access.roles)
 
@@ -243,7 +262,7 @@ class Policy:
         if permit is None:
             if len(self._permits) >= _MOST_CACHED:
                 self._permits.clear()
-            permit = self._permits[key] = Permit(grant, name, self.lock.pin(name), self._ground, file or self.file)
+            permit = self._permits[key] = Permit(grant, name, self.lock.pin(name), self.ground, file or self.file)
         return permit
 
     def _weigh(
@@ -290,8 +309,7 @@ def _read_lock(source: Source) -> tuple[Lock, tuple[Problem, ...]]:
 
 def _in_force(blocks: tuple[ListedBlock, ...], now: float) -> ListedBlock | None:
     """The block that lasts longest, if any still does."""
-    last = max(blocks, key=lambda block: float("inf") if block.until is None else block.until)
-    return last if last.lasts(now) else None
+    return max((block for block in blocks if block.lasts(now)), key=lambda b: b.until or float("inf"), default=None)
 
 
 def _unexpired(permits: tuple[Permit, ...], now: float) -> list[Permit]:
@@ -313,6 +331,8 @@ def _unreviewed(tool: str, exact: bool, rule: str) -> Verdict:
     return refuse("tool_not_reviewed", f"{mention(tool, 'This tool')} has not {what}{how}.", rule)
 
 
-def _changed(tool: str) -> Verdict:
-    detail = f"`{tool}` differs from its reviewed definition; see how with `shutgate lock`, then `--accept {tool}`."
+def _changed(tool: str, fingerprint: str) -> Verdict:
+    if fingerprint == UNCOMPARED:
+        return refuse("tool_changed", f"`{tool}` could not be compared with the lock, as its server gave no tool list.")
+    detail = f"`{tool}` differs from its reviewed definition; after review, run `shutgate lock --accept {tool}`."
     return refuse("tool_changed", detail)

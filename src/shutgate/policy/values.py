@@ -1,10 +1,13 @@
 """JSON values as the gate sees them: strict parsing, exact numbers and one spelling for equal values."""
 
+import json
 from decimal import Decimal
 from typing import Any, TypeAlias
 
 import jiter
 import msgspec
+
+from shutgate.text import visible
 
 # None, bool, int, float, Decimal, str, and lists and string-keyed dicts of those. Numbers are finite.
 Json: TypeAlias = Any
@@ -15,6 +18,19 @@ LARGEST_EXPONENT = 307  # beyond this, a peer that reads numbers as doubles sees
 
 encode_json = msgspec.json.Encoder(decimal_format="number").encode
 _encode_sorted = msgspec.json.Encoder(order="sorted").encode
+
+
+def json_line(value: Any) -> str:
+    """JSON with everything unprintable escaped, so that it is as safe in a terminal as in a script."""
+    text = encode_json(value).decode()
+    if visible(text) == text:
+        return text
+    return "".join(c if visible(c) == c else json.dumps(c)[1:-1].replace("\x7f", "\\u007f") for c in text)
+
+
+def argument_lines(args: Arguments) -> list[str]:
+    """Every argument, whole, as JSON: so "5" is not taken for 5, and no value can pose as another line."""
+    return [f"{k if k.isascii() and k.isidentifier() else json_line(k)}: {json_line(v)}" for k, v in args.items()]
 
 
 def parse_json(data: bytes) -> Json:

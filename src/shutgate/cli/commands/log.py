@@ -10,8 +10,9 @@ from msgspec.structs import replace
 from shutgate.audit.records import Logged
 from shutgate.audit.search import Query, last_seq, search
 from shutgate.cli.invocation import Invocation, command, moment
-from shutgate.cli.output import OUTCOME_COLOURS, complain, emit, json_line, say
+from shutgate.cli.output import OUTCOME_COLOURS, complain, emit, say
 from shutgate.policy.decision import Outcome, Reason
+from shutgate.policy.values import json_line
 from shutgate.store import Store
 
 _FOLLOW_SECONDS = 0.2

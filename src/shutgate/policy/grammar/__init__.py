@@ -92,7 +92,7 @@ _SERVER = Keys(
         "secret": (SECRET, "Sent to `url` as a bearer token."),
         "headers": (MapOf(_HEADER, SETTING), "Further headers for `url`: literals or secret references."),
         "resources": (set_of(_PREFIX), "URI prefixes of the resources that may be read."),
-        "prompts": (set_of(LABEL), "The prompts that may be fetched."),
+        "prompts": (ListOf(LABEL, frozenset), "The prompts that may be fetched."),
         "sampling": (FLAG, "The server may ask the client's model."),
         "timeout": (DURATION, "How long the server may stay silent on a request. The default is 5m."),
     },

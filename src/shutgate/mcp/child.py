@@ -1,0 +1,128 @@
+"""A server run as a child process, which never outlives the gate."""
+
+import asyncio
+import os
+import signal
+import subprocess
+import threading
+from collections.abc import Mapping
+from contextlib import suppress
+
+from shutgate.alerts import warn
+from shutgate.mcp.lines import LineReader
+from shutgate.mcp.messages import MAX_SERVER_BYTES, Message, from_server
+from shutgate.mcp.upstream import Listener, UpstreamError, resolve
+from shutgate.policy.model import Server
+
+_INHERITED = ("PATH", "HOME", "USER", "LOGNAME", "SHELL", "TERM", "LANG", "LC_ALL", "LC_CTYPE", "TMPDIR", "TZ")
+_GRACE_SECONDS = 0.7  # twice this is within the 2 seconds after which clients stop waiting for the gate itself
+_MOST_UNREAD_BYTES = 128 * 2**20
+# Its input closes when the gate dies, even by `kill -9`.
+_UNDERTAKER = 'read _; kill -s TERM -- "-$1" && sleep 1 && kill -s KILL -- "-$1"'
+
+
+class Child:
+    def __init__(self, name: str, process: "subprocess.Popen[bytes]", listener: Listener) -> None:
+        self.noisy = False
+        self._name = name
+        self._process = process
+        self._listener = listener
+        self._loop = asyncio.get_running_loop()
+        self._exited = asyncio.Event()
+        self._drained = asyncio.Event()
+        self._undertaker = subprocess.Popen(
+            ["/bin/sh", "-c", _UNDERTAKER, "shutgate-undertaker", str(process.pid)],
+            stdin=subprocess.PIPE,
+            stdout=subprocess.DEVNULL,
+            stderr=subprocess.DEVNULL,
+            env={"PATH": os.environ.get("PATH", "") + os.pathsep + os.defpath},
+            start_new_session=True,
+        )
+        threading.Thread(target=self._wait, name="shutgate-child", daemon=True).start()
+
+    @classmethod
+    async def start(cls, name: str, server: Server, folder: str, listener: Listener) -> "Child":
+        command = [os.path.expanduser(word) if word.startswith("~/") else word for word in server.command or ()]
+        environ = {key: os.environ[key] for key in _INHERITED if key in os.environ} | resolve(name, server.env)
+        pipe = subprocess.PIPE
+        try:
+            process = subprocess.Popen(
+                command, 0, stdin=pipe, stdout=pipe, cwd=folder, env=environ, start_new_session=True
+            )
+        except (OSError, ValueError) as error:
+            cause = error.strerror if isinstance(error, OSError) else "its command or `env` is not valid"
+            fix = "Check its `command`; desktop clients give a short PATH, so an absolute path may be needed."
+            raise UpstreamError(f"The server `{name}` cannot be started (`{command[0]}`: {cause}). {fix}") from None
+        child = cls(name, process, listener)
+        reader = LineReader(MAX_SERVER_BYTES, child._line, child._too_long, child._drained.set)
+        child._input, _ = await child._loop.connect_write_pipe(asyncio.Protocol, process.stdin)
+        child._output, _ = await child._loop.connect_read_pipe(lambda: reader, process.stdout)
+        child._watcher = asyncio.create_task(child._report_end())
+        return child
+
+    _input: asyncio.WriteTransport
+    _output: asyncio.ReadTransport
+    _watcher: "asyncio.Task[None]"
+
+    def send(self, message: Message, headers: Mapping[str, str] | None = None) -> None:
+        if self._input.is_closing() or self._input.get_write_buffer_size() > _MOST_UNREAD_BYTES:
+            self._loop.call_later(
+                _GRACE_SECONDS, self._listener.lost, f"The server `{self._name}` has stopped reading."
+            )
+        else:
+            self._input.write(message.encode() + b"\n")
+
+    async def close(self) -> None:
+        self._watcher.cancel()
+        self._input.close()
+        for last_resort in (signal.SIGTERM, signal.SIGKILL):
+            if not await _within(self._exited, _GRACE_SECONDS):
+                self._signal(last_resort)
+        await _within(self._exited, _GRACE_SECONDS)
+        self._output.close()
+
+    def _line(self, line: bytes) -> None:
+        message = from_server(line)
+        if message is None:
+            if not self.noisy:
+                warn(f"The server `{self._name}` prints text that is not MCP on its standard output; it is ignored.")
+            self.noisy = True
+            start = line.find(b'{"', 1)  # a print with no line end runs into the next message
+            message = from_server(line[start:]) if start > 0 else None
+        if message is not None:
+            self._listener.received(message)
+
+    def _too_long(self) -> None:
+        self._listener.lost(f"The server `{self._name}` sent a message of over {MAX_SERVER_BYTES >> 20} MiB.")
+
+    async def _report_end(self) -> None:
+        await self._drained.wait()
+        await _within(self._exited, _GRACE_SECONDS)
+        code = self._process.returncode
+        how = (
+            "closed its output"
+            if code is None
+            else f"was killed by signal {-code}"
+            if code < 0
+            else f"exited with code {code}"
+        )
+        self._listener.lost(f"The server `{self._name}` {how}. Its own messages are in the gate's standard error.")
+
+    def _wait(self) -> None:
+        self._process.wait()
+        self._signal(signal.SIGKILL)  # whatever it left behind, which may also be holding its output open
+        self._undertaker.kill()
+        self._undertaker.communicate()
+        with suppress(RuntimeError):  # the loop has closed
+            self._loop.call_soon_threadsafe(self._exited.set)
+            self._loop.call_soon_threadsafe(self._loop.call_later, _GRACE_SECONDS, self._drained.set)
+
+    def _signal(self, number: int) -> None:
+        with suppress(ProcessLookupError, PermissionError):
+            os.killpg(self._process.pid, number)
+
+
+async def _within(event: asyncio.Event, seconds: float) -> bool:
+    with suppress(TimeoutError):
+        await asyncio.wait_for(event.wait(), seconds)
+    return event.is_set()

@@ -1,0 +1,42 @@
+"""Newline-delimited messages on a pipe."""
+
+import asyncio
+from collections.abc import Callable
+
+
+class LineReader(asyncio.Protocol):
+    """Hands on each line that is not blank. One past the limit is skipped as it arrives, and reported once."""
+
+    def __init__(
+        self, limit: int, line: Callable[[bytes], None], too_long: Callable[[], None], ended: Callable[[], None]
+    ) -> None:
+        self._limit = limit
+        self._line = line
+        self._too_long = too_long
+        self._ended = ended
+        self._partial = bytearray()
+        self._skipping = False
+
+    def data_received(self, data: bytes) -> None:
+        *whole, rest = data.split(b"\n")
+        for piece in whole:
+            if self._partial or self._skipping or len(piece) > self._limit:
+                self._gather(piece)
+                piece, self._partial, self._skipping = bytes(self._partial), bytearray(), False
+            if piece and not piece.isspace():
+                self._line(piece.removeprefix(b"\xef\xbb\xbf"))
+        if rest:
+            self._gather(rest)
+
+    def _gather(self, piece: bytes) -> None:
+        if self._skipping:
+            return
+        if len(self._partial) + len(piece) > self._limit:
+            self._partial, self._skipping = bytearray(), True
+            self._too_long()
+        else:
+            self._partial += piece
+
+    def connection_lost(self, exc: Exception | None) -> None:
+        self.data_received(b"\n")
+        self._ended()

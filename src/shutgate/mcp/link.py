@@ -1,0 +1,132 @@
+"""Requests and replies over one connection to a server.
+
+Ids and progress tokens are replaced with the link's own, which are never used twice. So a late reply cannot be taken
+for the answer to another request, and callers whose ids collide can share a server.
+"""
+
+import asyncio
+import itertools
+from collections.abc import Callable, Mapping
+
+from msgspec import UNSET
+from msgspec.structs import replace
+
+from shutgate.mcp.messages import SUBSCRIPTION_KEY, Message, Sink, notification
+from shutgate.mcp.upstream import Upstream, UpstreamError, connect
+from shutgate.policy.model import Server
+from shutgate.text import format_duration
+
+_QUICK_SECONDS = 60  # for all but calls; long enough for `npx` to fetch a server
+_SLOW_METHODS = ("tools/call", "resources/read", "prompts/get")
+
+
+class _Waiting:
+    __slots__ = ("heard", "reply", "request", "sink", "timer")
+
+    def __init__(self, request: Message, sink: Sink | None, loop: asyncio.AbstractEventLoop) -> None:
+        self.request = request
+        self.sink = sink
+        self.reply: asyncio.Future[Message] = loop.create_future()
+        self.heard = False
+        self.timer: asyncio.TimerHandle | None = None
+
+
+class Link:
+    def __init__(self, name: str, server: Server, unasked: Callable[[Message, Sink | None], None]) -> None:
+        """`unasked` gets the server's own requests and notifications, with the sink of the request they belong to."""
+        self.name = name
+        self.server = server
+        self.problem: str | None = None  # set once the connection is gone
+        self.owed = 0  # the server's requests that are unanswered; it is not silent while it waits for those
+        self._unasked = unasked
+        self._loop = asyncio.get_running_loop()
+        self._ids = itertools.count(1)
+        self._waiting: dict[int, _Waiting] = {}
+        self._upstream: Upstream | None = None
+        self._closing: asyncio.Task[None] | None = None
+
+    async def open(self, folder: str) -> None:
+        self._upstream = await connect(self.name, self.server, folder, self)
+
+    def send(self, message: Message, headers: Mapping[str, str] | None = None) -> None:
+        """A notification, or a reply to the server."""
+        if self._upstream and not self.problem:
+            self._upstream.send(message, headers)
+
+    async def request(
+        self, request: Message, sink: Sink | None = None, headers: Mapping[str, str] | None = None
+    ) -> Message:
+        """The reply, under the request's own id. Raises UpstreamError. Cancelling it tells the server."""
+        if self.problem:
+            raise UpstreamError(self.problem)
+        own, params = next(self._ids), request.params
+        if "progressToken" in request.meta:
+            params = {**request.arguments, "_meta": {**request.meta, "progressToken": own}}
+        waiting = self._waiting[own] = _Waiting(request, sink, self._loop)
+        try:
+            self.send(Message(id=own, method=request.method, params=params), headers)
+            if request.method != "subscriptions/listen":
+                self._expect(waiting)
+            reply = await waiting.reply
+        except (UpstreamError, asyncio.CancelledError):
+            if request.method != "initialize":
+                self.send(notification("notifications/cancelled", {"requestId": own}))
+            raise
+        finally:
+            del self._waiting[own]
+            if waiting.timer:
+                waiting.timer.cancel()
+        reply.id = request.id
+        return reply
+
+    def received(self, message: Message, during: int | None = None) -> None:
+        if self.problem:
+            return
+        if message.method is UNSET:
+            waiting = self._find(message.id)
+            if waiting and not waiting.reply.done():
+                waiting.reply.set_result(message)
+        elif message.method == "notifications/progress":
+            waiting = self._find(message.arguments.get("progressToken"))
+            if waiting and waiting.sink and "progressToken" in waiting.request.meta:
+                waiting.heard, token = True, waiting.request.meta["progressToken"]
+                waiting.sink(replace(message, params={**message.arguments, "progressToken": token}))
+        elif SUBSCRIPTION_KEY in message.meta:
+            if waiting := self._find(message.meta[SUBSCRIPTION_KEY]):
+                meta = {**message.meta, SUBSCRIPTION_KEY: waiting.request.id}
+                self._unasked(replace(message, params={**message.arguments, "_meta": meta}), waiting.sink)
+        else:
+            waiting = self._find(during)
+            self._unasked(message, waiting.sink if waiting else None)
+
+    def lost(self, problem: str, request_id: int | None = None) -> None:
+        if request_id is None and not self.problem:
+            self.problem = problem
+            if self._upstream:
+                self._closing = asyncio.create_task(self._upstream.close())
+        for own, waiting in self._waiting.items():
+            if request_id in (None, own) and not waiting.reply.done():
+                waiting.reply.set_exception(UpstreamError(problem))
+
+    async def close(self, why: str = "The gate has closed its connection to the server.") -> None:
+        self.lost(why)
+        if self._closing:
+            await asyncio.shield(self._closing)
+
+    def _find(self, own: object) -> _Waiting | None:
+        return self._waiting.get(own) if type(own) is int else None
+
+    def _expect(self, waiting: _Waiting) -> None:
+        seconds = self.server.timeout
+        if waiting.request.method not in _SLOW_METHODS:
+            seconds = min(seconds, _QUICK_SECONDS)
+        waiting.timer = self._loop.call_later(seconds, self._overdue, waiting, seconds)
+
+    def _overdue(self, waiting: _Waiting, seconds: int) -> None:
+        if waiting.heard or self.owed:
+            waiting.heard = bool(self.owed)
+            self._expect(waiting)
+        elif not waiting.reply.done():
+            noise = " It has printed text that is not MCP." if self._upstream and self._upstream.noisy else ""
+            problem = f"The server `{self.name}` gave no answer within {format_duration(seconds)} (its `timeout`)."
+            waiting.reply.set_exception(UpstreamError(problem + noise))

@@ -1,0 +1,160 @@
+"""JSON-RPC as MCP uses it. What a client sends is parsed strictly and written anew, so that the server can only
+receive what was judged. What a server answers is passed on as the bytes it sent."""
+
+import json
+from collections.abc import Callable
+from contextlib import suppress
+from decimal import Decimal
+from typing import Any
+
+import msgspec
+from msgspec import UNSET, Raw, Struct, UnsetType
+
+from shutgate.policy.decision import Decision
+from shutgate.policy.values import Json, encode_json, parse_json
+
+MAX_CLIENT_BYTES = 32 * 2**20
+MAX_SERVER_BYTES = 128 * 2**20
+
+PARSE_ERROR, INVALID_REQUEST, METHOD_NOT_FOUND, INVALID_PARAMS, INTERNAL_ERROR = -32700, -32600, -32601, -32602, -32603
+REFUSED = 403  # outside the range that JSON-RPC and MCP keep for themselves
+
+MODERN_VERSION = "2026-07-28"
+VERSION_KEY = "io.modelcontextprotocol/protocolVersion"
+CAPABILITIES_KEY = "io.modelcontextprotocol/clientCapabilities"
+CLIENT_INFO_KEY = "io.modelcontextprotocol/clientInfo"
+SUBSCRIPTION_KEY = "io.modelcontextprotocol/subscriptionId"
+DECISION_KEY = "shutgate/decision"
+
+Id = int | str
+Params = dict[str, Json]
+
+
+class Message(Struct, kw_only=True, gc=False):
+    """A request, a notification (no `id`) or a reply (no `method`)."""
+
+    jsonrpc: str = "2.0"
+    id: Id | UnsetType | None = UNSET
+    method: str | UnsetType = UNSET
+    params: Params | UnsetType | None = UNSET
+    result: Raw = Raw()
+    error: Params | UnsetType | None = UNSET
+
+    @property
+    def arguments(self) -> Params:
+        return self.params or {}
+
+    @property
+    def meta(self) -> Params:
+        meta = self.params.get("_meta") if self.params else None
+        return meta if type(meta) is dict else {}
+
+    @property
+    def modern(self) -> bool:
+        return VERSION_KEY in self.meta
+
+    def encode(self) -> bytes:
+        """One line, without its end."""
+        fields = {"jsonrpc": "2.0", "id": self.id, "method": self.method, "params": self.params, "error": self.error}
+        present = {name: value for name, value in fields.items() if value is not UNSET}
+        data = encode_json({**present, "result": self.result} if self.result else present)
+        return data.replace(b"\n", b" ").replace(b"\r", b" ") if self.result else data
+
+
+Sink = Callable[[Message], None]
+
+
+class Unreadable(ValueError):
+    """Not a message that can be judged. The text names the cause, and quotes nothing."""
+
+    def __init__(self, problem: str, code: int = INVALID_REQUEST, id: Id | None = None) -> None:
+        super().__init__(problem)
+        self.code, self.id = code, id
+
+
+class _Identified(Struct):
+    id: Id | None = None
+
+
+def from_client(data: bytes) -> Message:
+    try:
+        fields = parse_json(data)
+    except ValueError as error:
+        request_id = None
+        with suppress(ValueError, RecursionError, msgspec.MsgspecError):
+            request_id = msgspec.json.decode(data, type=_Identified).id  # so that the client is not left waiting
+        cause = "a key is given twice" if "duplicate" in str(error) else str(error)
+        raise Unreadable(f"The message is not strict JSON: {cause}.", PARSE_ERROR, request_id) from None
+    if type(fields) is not dict:
+        raise Unreadable("A message must be one JSON object; batches are not accepted.")
+    return _message(fields, fields.get("id", UNSET), fields.get("method", UNSET), fields.get("params", UNSET))
+
+
+def _message(fields: Params, request_id: Json, method: Json, params: Json) -> Message:
+    if request_id is not UNSET and type(request_id) not in (int, str):
+        raise Unreadable("A message's id must be a string or a whole number.")
+    if fields.get("jsonrpc") == "2.0":
+        if type(method) is str and (params is UNSET or params is None or type(params) is dict):
+            return Message(id=request_id, method=method, params=UNSET if params is None else params)
+        if method is UNSET and request_id is not UNSET and type(fields.get("error")) is dict:
+            return Message(id=request_id, error=fields["error"])
+        if method is UNSET and request_id is not UNSET and "result" in fields:
+            return answer(request_id, fields["result"])
+    problem = 'A message needs `"jsonrpc": "2.0"`, and a `method` whose `params` are an object, or a `result`.'
+    raise Unreadable(problem, id=None if request_id is UNSET else request_id)
+
+
+_decode = msgspec.json.Decoder(Message).decode
+
+
+def from_server(data: bytes) -> Message | None:
+    """None for anything else that a server prints. A reply that is only ill-formed becomes an error for its request."""
+    with suppress(ValueError, RecursionError, msgspec.MsgspecError):
+        message = _decode(data)
+        if message.method or (message.id is not UNSET and (message.result or message.error)):
+            return message
+    with suppress(ValueError, RecursionError):
+        fields = json.loads(data.decode(errors="replace"))
+        if type(fields) is dict and "jsonrpc" in fields and "method" not in fields and type(fields.get("id")) is int:
+            return failure(fields["id"], INTERNAL_ERROR, "The server's reply is not well-formed JSON-RPC.")
+    return None
+
+
+def result_of(reply: Message) -> Params:
+    """A reply's result as an object, with exact numbers. Empty if it has none."""
+    with suppress(ValueError, RecursionError, msgspec.MsgspecError):
+        return _decode_result(reply.result)
+    return {}
+
+
+_decode_result = msgspec.json.Decoder(dict[str, Any], float_hook=Decimal).decode
+
+
+def answer(request_id: Id | UnsetType | None, result: Json) -> Message:
+    return Message(id=request_id, result=Raw(encode_json(result)))
+
+
+def failure(request_id: Id | UnsetType | None, code: int, text: str, decision: Decision | None = None) -> Message:
+    data = {} if decision is None else {"data": {DECISION_KEY: decision}}
+    return Message(id=None if request_id is UNSET else request_id, error={"code": code, "message": text, **data})
+
+
+def notification(method: str, params: Params | UnsetType = UNSET) -> Message:
+    return Message(method=method, params=params)
+
+
+def tool_error(request: Message, text: str, decision: Decision | None = None) -> Message:
+    """Clients show a result to the model, and often hide a JSON-RPC error. It has no `structuredContent`, which
+    they would check against the tool's output schema."""
+    result: Params = {"content": [{"type": "text", "text": text}], "isError": True}
+    if decision is not None:
+        result["_meta"] = {DECISION_KEY: decision}
+    return answer(request.id, {**result, "resultType": "complete"} if request.modern else result)
+
+
+def refusal(request: Message, decision: Decision, code: int = REFUSED) -> Message:
+    verdict = "Approval required" if decision.outcome == "approval_required" else "Denied"
+    text = f"{verdict} by Shutgate ({decision.reason}): {decision.detail}"
+    if request.method == "tools/call" and code == REFUSED:
+        return tool_error(request, text, decision)
+    return failure(request.id, code, text, decision)

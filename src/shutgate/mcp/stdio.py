@@ -1,0 +1,125 @@
+"""The relay's front on standard input and output."""
+
+import asyncio
+import os
+import shutil
+import signal
+import stat
+import sys
+import threading
+import time
+from collections.abc import Callable
+from contextlib import suppress
+from typing import BinaryIO
+
+from shutgate.gate.context import RunContext
+from shutgate.gate.keeper import Keeper
+from shutgate.mcp.lines import LineReader
+from shutgate.mcp.messages import MAX_CLIENT_BYTES, Message, Unreadable, from_client
+from shutgate.mcp.relay import Exchange, Relay
+
+IDLE_SECONDS = 30 * 60  # a desktop client keeps one process for days, and those are many tasks
+_LAST_REPLIES_SECONDS = 10.0
+_MOST_UNREAD_BYTES = 256 * 2**20
+
+
+class StdioFront:
+    def __init__(self, keeper: Keeper, server: str, new_run: Callable[[], RunContext]) -> None:
+        self._keeper = keeper
+        self._new_run = new_run
+        self._relay = Relay(keeper, server, new_run(), self._send)
+        self._last_used = time.time()  # not the monotonic clock, which stops while a laptop sleeps
+        self._tasks: set[asyncio.Task[None]] = set()
+        self._input_ended = asyncio.Event()
+        self._output: asyncio.WriteTransport | None = None
+
+    async def serve(self) -> None:
+        """Until the client's input ends or a signal comes. The server is gone when this returns."""
+        loop, serving = asyncio.get_running_loop(), asyncio.create_task(self._serve())
+        for number in (signal.SIGTERM, signal.SIGINT, signal.SIGHUP):
+            loop.add_signal_handler(number, serving.cancel)
+        try:
+            with suppress(asyncio.CancelledError):
+                await serving
+        finally:
+            await self._relay.close()
+
+    async def _serve(self) -> None:
+        loop = asyncio.get_running_loop()
+        if _is_pipe(sys.stdout.buffer):
+            self._output, _ = await loop.connect_write_pipe(asyncio.Protocol, _reopen(sys.stdout.buffer, "wb"))
+        reader = LineReader(MAX_CLIENT_BYTES, self._line, self._too_long, self._input_ended.set)
+        await loop.connect_read_pipe(lambda: reader, _as_pipe(sys.stdin.buffer))
+        edition = self._keeper.watch.edition
+        while not self._input_ended.is_set():
+            with suppress(TimeoutError):
+                await asyncio.wait_for(self._input_ended.wait(), 0.5)
+            if edition is not (edition := self._keeper.watch.edition):
+                self._relay.policy_changed()
+        deadline = time.monotonic() + _LAST_REPLIES_SECONDS
+        while (self._tasks or (self._output and self._output.get_write_buffer_size())) and time.monotonic() < deadline:
+            await asyncio.sleep(0.01)
+
+    def _line(self, line: bytes) -> None:
+        try:
+            self._start(from_client(line))
+        except Unreadable as error:
+            self._start(error)
+
+    def _too_long(self) -> None:
+        self._start(Unreadable(f"A message may have {MAX_CLIENT_BYTES >> 20} MiB, no more."))
+
+    def _start(self, message: Message | Unreadable) -> None:
+        task = asyncio.create_task(self._handle(message))
+        self._tasks.add(task)
+        task.add_done_callback(self._tasks.discard)
+
+    async def _handle(self, message: Message | Unreadable) -> None:
+        relay = self._relay
+        if isinstance(message, Unreadable):
+            return self._send(await relay.unreadable(relay.context, message))
+        calling = message.method == "tools/call"  # pings and listings go on while nobody is at work
+        if calling:
+            if time.time() - self._last_used > IDLE_SECONDS:
+                relay.context = self._new_run()
+            self._last_used = time.time()
+        try:
+            if reply := await relay.handle(Exchange(message, relay.context, self._send)):
+                self._send(reply)
+        finally:
+            if calling:
+                self._last_used = time.time()
+
+    def _send(self, message: Message) -> None:
+        line, output = message.encode() + b"\n", self._output
+        if output is None:
+            sys.stdout.buffer.write(line)
+            sys.stdout.buffer.flush()
+        elif output.is_closing() or output.get_write_buffer_size() > _MOST_UNREAD_BYTES:
+            self._input_ended.set()
+        else:
+            output.write(line)
+
+
+def _is_pipe(file: BinaryIO) -> bool:
+    mode = os.fstat(file.fileno()).st_mode
+    return stat.S_ISFIFO(mode) or stat.S_ISSOCK(mode)
+
+
+def _reopen(file: BinaryIO, mode: str) -> BinaryIO:
+    return open(os.dup(file.fileno()), mode, buffering=0)  # type: ignore[return-value]
+
+
+def _as_pipe(file: BinaryIO) -> BinaryIO:
+    """An event loop cannot watch a plain file, so that is fed through a pipe."""
+    source = _reopen(file, "rb")
+    if _is_pipe(file):
+        return source
+    reading, writing = os.pipe()
+
+    def feed() -> None:
+        with suppress(OSError), source, open(writing, "wb", buffering=0) as pipe:
+            shutil.copyfileobj(source, pipe)
+
+    threading.Thread(target=feed, daemon=True).start()
+    return open(reading, "rb", buffering=0)

@@ -1,0 +1,44 @@
+"""What the relay needs of a connection to a server, whatever carries it."""
+
+from collections.abc import Mapping
+from typing import Protocol
+
+from shutgate.mcp.messages import Message
+from shutgate.policy.model import Server
+from shutgate.policy.secrets import Secret, SecretMissing
+
+
+class UpstreamError(Exception):
+    """The server cannot be reached, has died or is silent. The message is fit for the client."""
+
+
+class Listener(Protocol):
+    def received(self, message: Message, during: int | None = None) -> None:
+        """`during` is the id of the request on whose stream it came, where the transport has such streams."""
+
+    def lost(self, problem: str, request_id: int | None = None) -> None:
+        """One request will get no reply or, with no id, the connection is gone."""
+
+
+class Upstream(Protocol):
+    noisy: bool  # it has sent something that is not a message
+
+    def send(self, message: Message, headers: Mapping[str, str] | None = None) -> None:
+        """Does not wait. Failures go to the listener."""
+
+    async def close(self) -> None: ...
+
+
+async def connect(name: str, server: Server, folder: str, listener: Listener) -> Upstream:
+    if server.command is None:
+        raise UpstreamError(f"The server `{name}` has a `url`, which this release cannot reach.")
+    from shutgate.mcp.child import Child
+
+    return await Child.start(name, server, folder, listener)
+
+
+def resolve(name: str, settings: Mapping[str, str | Secret]) -> dict[str, str]:
+    try:
+        return {key: value if isinstance(value, str) else value.read() for key, value in settings.items()}
+    except SecretMissing as error:
+        raise UpstreamError(f"The server `{name}` lacks a secret: {error}.") from None

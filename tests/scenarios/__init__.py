@@ -1,0 +1,96 @@
+"""One set of calls that every front door must decide, and record, alike.
+
+A door's test gives `play` a driver: a function of a tool's bare name and its arguments, which makes the call as the
+agent `support-bot` for the tenant `acme`, always in the same run. It returns the refusal's decision as a dict, or None
+if the tool ran. The tool fails when it is given `fail: true`.
+"""
+
+import json
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from shutgate.blocks import Target
+from shutgate.gate.desk import Desk
+from shutgate.store import Store
+from tests.rigs.wire import WIRE_SERVER
+
+AGENT, TENANT, SERVER = "support-bot", "acme", "shop"
+TOKEN_VARIABLE = "SUPPORT_BOT_TOKEN"
+POLICY = Path(__file__).with_name("shutgate.yaml").read_text().replace("[the-shop]", WIRE_SERVER)
+OUTCOMES = {"policy_ok": "allow", "human_approved": "allow", "write_needs_approval": "approval_required"}
+
+
+@dataclass
+class Step:
+    tool: str
+    args: dict
+    reason: str
+    then: str | None = None  # what an operator does next
+    needs_results: bool = field(default=False, kw_only=True)  # only for doors that see how a call ended
+
+
+def refund(order_id, amount, **more):
+    return {"order_id": order_id, "amount": amount, "currency": "USD", **more}
+
+
+STEPS = [
+    Step("kb_read", {"q": "returns"}, "policy_ok"),
+    Step("close_bulk", {"status": "open"}, "tool_not_allowed"),
+    Step("browser_run", {"url": "https://example.com"}, "incident_deny"),
+    Step("old_export", {}, "grant_expired"),
+    Step("lookup", {"order_id": "ord_1", "account": "globex"}, "argument_not_allowed"),
+    Step("refund", refund("ord_1", 40), "policy_ok"),
+    Step("refund", refund("ord_1", 40), "limit_exceeded"),
+    Step("refund", refund("ord_2", 5000), "argument_not_allowed"),
+    Step("refund", refund("ord_2", -5), "argument_not_allowed"),
+    Step("refund", refund("ord_2", 40, currency="GBP"), "argument_not_allowed"),
+    Step("refund", refund("ord_2", 150), "write_needs_approval"),
+    Step("refund", refund("ord_2", 150), "write_needs_approval", "approve"),
+    Step("refund", refund("ord_2", 900), "write_needs_approval", "reject"),
+    Step("refund", refund("ord_2", 900), "approval_rejected", "block"),
+    Step("refund", refund("ord_2", 150), "incident_deny", "unblock"),
+    Step("refund", refund("ord_2", 150), "human_approved"),
+    Step("refund", refund("ord_2", 150), "limit_exceeded"),
+    Step("reship", {"order_id": "ord_3"}, "prerequisite_missing"),
+    Step("lookup", {"order_id": "ord_3", "account": "acme", "fail": True}, "policy_ok", needs_results=True),
+    Step("reship", {"order_id": "ord_3"}, "prerequisite_missing", needs_results=True),
+    Step("lookup", {"order_id": "ord_3", "account": "acme"}, "policy_ok"),
+    Step("reship", {"order_id": "ord_3"}, "policy_ok", needs_results=True),
+    Step("reship", {"order_id": "ord_4"}, "prerequisite_missing"),
+]
+
+
+def play(project, driver, sees_results=True):
+    """The project's policy must be POLICY."""
+    steps = [step for step in STEPS if sees_results or not step.needs_results]
+    for number, step in enumerate(steps):
+        refusal = driver(step.tool, step.args)
+        expected = None if OUTCOMES.get(step.reason) == "allow" else step.reason
+        assert (refusal and refusal["reason"]) == expected, (number, step, refusal)
+        if step.then:
+            _operate(project, step.then, refusal.get("approval_id"))
+    _check_records(project, steps, sees_results)
+
+
+def _operate(project, action, approval_id):
+    with Store(project.store, create=False) as store:
+        desk = Desk(store, None)
+        if action in ("approve", "reject"):
+            desk.answer(approval_id, desk.answerer(None, "lead"), action == "approve")
+        elif action == "block":
+            desk.block(Target("writes"), 600, "Drill", "lead")
+        else:
+            desk.unblock(Target("writes"), "lead")
+
+
+def _check_records(project, steps, sees_results):
+    decisions = project.records(event="decision")
+    assert [(r["agent"], r["tenant"], r["tool"], r["outcome"], r["reason"]) for r in decisions] == [
+        (AGENT, TENANT, f"{SERVER}.{step.tool}", OUTCOMES.get(step.reason, "deny"), step.reason) for step in steps
+    ]
+    assert len({record["run_id"] for record in decisions}) == 1
+    assert decisions[5]["args"] == refund("ord_1", 40)
+    assert "returns" not in json.dumps(decisions, default=str)
+    ran = [(r["seq"], step) for r, step in zip(decisions, steps, strict=True) if r["outcome"] == "allow"]
+    results = [(seq, "error" if step.args.get("fail") else "ok") for seq, step in ran if sees_results]
+    assert [(record["call"], record["status"]) for record in project.records(event="result")] == results
