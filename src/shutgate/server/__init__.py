@@ -1,0 +1,1 @@
+"""`shutgate serve`: the gate in a process of its own, behind HTTP."""

@@ -1,0 +1,109 @@
+"""Who is asking: from the token, and never from the body."""
+
+import asyncio
+import time
+from hashlib import sha256
+
+from shutgate.alerts import warn
+from shutgate.audit.records import note
+from shutgate.gate.context import RunContext
+from shutgate.gate.keeper import Keeper
+from shutgate.gate.tokens import Holder, Tokens
+from shutgate.policy.model import Rules
+from shutgate.server.checks import CLAIMS
+from shutgate.server.request import Rejection, Request
+from shutgate.server.tally import Row
+from shutgate.store import StoreError
+from shutgate.text import format_time
+
+_BELIEVED_SECONDS = 0.25  # secrets are read on a thread, and what was read holds this long
+_RECORD_EVERY_SECONDS = 600.0
+_MOST_RUNS = 1024
+_CHALLENGE = ((b"www-authenticate", b'Bearer realm="shutgate"'),)
+
+
+class SignIn:
+    def __init__(self, keeper: Keeper, counts: Row) -> None:
+        self._keeper = keeper
+        self._counts = counts
+        self._rules: Rules = keeper.watch.edition.policy.rules
+        self._tokens = Tokens(self._rules)
+        self._believed: dict[bytes, Holder] = {}
+        self._believed_until = 0.0
+        self._runs: dict[tuple[object, ...], RunContext] = {}
+        self._told = self._tokens.problems()
+        self._unrecorded = 0
+        self._record_after = 0.0
+
+    async def agent(self, request: Request) -> RunContext:
+        """The run of the agent whose token the request carries. Raises Rejection."""
+        return self.run(request, await self.name(request, "agent"))
+
+    async def operator(self, request: Request) -> str:
+        return await self.name(request, "operator")
+
+    async def name(self, request: Request, kind: str) -> str:
+        scheme, _, bearer = request.headers.get(b"authorization", b"").partition(b" ")
+        for token in (bearer.strip() if scheme.lower() == b"bearer" else None, request.headers.get(b"x-api-key")):
+            if token and (holder := await self.holder(token)):
+                if holder.kind == kind:
+                    return holder.name
+                self.failed()
+                raise Rejection(403, "wrong_token", f"This path takes an {kind}'s token, not an {holder.kind}'s.")
+        self.failed()
+        message = f"Send an {kind}'s token from the policy as `Authorization: Bearer TOKEN`."
+        raise Rejection(401, "invalid_token", message, _CHALLENGE)
+
+    async def holder(self, token: bytes) -> Holder | None:
+        """Whose token this is under the policy in force. It counts no failure."""
+        rules, now = (await self._keeper.aedition()).policy.rules, time.monotonic()
+        if rules is not self._rules:
+            self._rules, self._tokens, self._believed_until = rules, Tokens(rules), 0.0
+        if now > self._believed_until:
+            self._believed, self._believed_until = {}, now + _BELIEVED_SECONDS
+        believed, digest = self._believed, sha256(token).digest()
+        holder = believed.get(digest)
+        if not holder and (holder := await asyncio.to_thread(self._tokens.holder, token.decode(errors="replace"))):
+            believed[digest] = holder
+        return holder
+
+    def run(self, request: Request, agent: str, session: str | None = None) -> RunContext:
+        """The run that the headers name, or else the MCP session's, or else the agent's UTC day."""
+        key = (agent, session or int(time.time() // 86400), *map(request.headers.get, CLAIMS))
+        if known := self._runs.get(key):
+            return known
+        named, tenant, user, roles = map(request.header, CLAIMS)
+        run_id = session if named is None else named
+        context = RunContext(
+            agent=agent,
+            tenant=tenant,
+            user=user,
+            roles=None if roles is None else [role.strip() for role in roles.split(",") if role.strip()],
+            id=f"day_{format_time(time.time())[:10]}" if run_id is None else run_id,
+            remembers=run_id is not None,
+        )
+        if not context.invalid and roles is None:  # which bounds the size of a key
+            if len(self._runs) >= _MOST_RUNS:
+                self._runs.clear()
+            self._runs[key] = context
+        return context
+
+    def failed(self) -> None:
+        self._counts.sign_in_failed()
+        self._unrecorded += 1
+
+    async def tend(self, last: bool = False) -> None:
+        """Tells of tokens that let nobody in, and sums up failed sign-ins in a record now and then."""
+        problems = await asyncio.to_thread(Tokens(self._keeper.watch.edition.policy.rules).problems)
+        for problem in problems:
+            if problem not in self._told:
+                warn(problem[1])
+        self._told = problems
+        if (count := self._unrecorded) and (last or time.monotonic() > self._record_after):
+            stamp = self._keeper.watch.edition.stamp
+            try:
+                await self._keeper.store.awrite(lambda tx: note(tx, stamp, "sign_in_failed", count=count))
+            except StoreError:
+                return
+            self._unrecorded -= count
+            self._record_after = time.monotonic() + _RECORD_EVERY_SECONDS
