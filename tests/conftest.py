@@ -1,7 +1,10 @@
 import os
+from importlib.util import find_spec
 
 import pytest
 
+from tests.rigs import postgres
+from tests.rigs.programs import missing
 from tests.rigs.project import Project
 
 
@@ -11,6 +14,21 @@ def _no_settings_from_outside(monkeypatch):
         monkeypatch.delenv(name)
 
 
+@pytest.fixture(scope="session")
+def cluster():
+    """One PostgreSQL server for each test worker."""
+    if not postgres.programs() or not find_spec("psycopg"):
+        missing("PostgreSQL and psycopg")
+    with postgres.Cluster() as started:
+        yield started
+
+
+@pytest.fixture
+def postgres_url(cluster):
+    with cluster.database() as url:
+        yield url
+
+
 @pytest.fixture
 def project(tmp_path):
     """A folder for a policy, with its SQLite store beside it."""
@@ -18,8 +36,13 @@ def project(tmp_path):
         yield made
 
 
-@pytest.fixture(params=["sqlite"])
-def any_project(request, tmp_path):
-    """As `project`, once on each kind of store."""
-    with Project(tmp_path) as made:
+@pytest.fixture
+def postgres_project(tmp_path, postgres_url):
+    with Project(tmp_path, postgres_url) as made:
         yield made
+
+
+@pytest.fixture(params=["sqlite", "postgres"])
+def any_project(request):
+    """As `project`, once on each kind of store."""
+    return request.getfixturevalue("project" if request.param == "sqlite" else "postgres_project")

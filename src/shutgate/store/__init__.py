@@ -1,17 +1,18 @@
 """The store: transactions with bounded waits, from threads, event loops and forked processes."""
 
 import os
+import re
 import threading
 import time
 import weakref
 from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any, TypeVar
 
-from shutgate.store.database import Database, Pace, Row
-from shutgate.store.errors import Busy, Stale, StoreError
+from shutgate.store.database import Database, Pace, Receipt, Row
+from shutgate.store.errors import Busy, Dropped, Stale, StoreError
 from shutgate.store.migrations import Identity, identify
 from shutgate.store.sqlite import SQLite
-from shutgate.store.transaction import Receipt, Transaction
+from shutgate.store.transaction import Transaction
 
 if TYPE_CHECKING:
     from shutgate.store.committer import Committer
@@ -22,6 +23,7 @@ T = TypeVar("T")
 PATIENCE_SECONDS = 4.0
 _PATIENCE_IN_OUTAGE_SECONDS = 0.25
 _UPKEEP_EVERY = 256  # inline commits between those sent to the thread, where the database may tidy its journal
+_INLINE, _QUICK, _DURABLE = Pace  # looking up an enum's member is slow enough to show in a call's time
 
 
 class _Slot:
@@ -41,14 +43,21 @@ class _Slot:
 
 
 class Store:
-    def __init__(self, location: str | os.PathLike[str], *, create: bool = True) -> None:
-        """`location` is a folder. Raises StoreError if the store cannot be opened, or is absent and not to be made."""
+    def __init__(self, location: str | os.PathLike[str], *, create: bool = True, moving: bool = False) -> None:
+        """`location` is a folder or a URL. Raises StoreError if it cannot be opened, or is absent and not to be made.
+
+        Only `migrate` is `moving`, which may write to a store that is closed to everyone else.
+        """
         self.database = _database(os.fspath(location), create)
         self.location = self.database.location
+        self.address = self.database.folder or os.fspath(location)  # to open it again; never to show
         self.now = self.database.now
         self._create = create
         self._identity: Identity | None = None
-        self._writer, self._reader = _Slot(writing=True), _Slot(writing=False)
+        self._moving = moving
+        self._writers = [_Slot(writing=True) for _ in range(self.database.writers)]
+        self._writer, self._reader = self._writers[0], _Slot(writing=False)
+        self._turn = 0
         self._patience = PATIENCE_SECONDS
         self._committer: Committer | None = None
         self._inline = 0
@@ -60,7 +69,7 @@ class Store:
 
     def write(self, work: Callable[[Transaction], T], durable: bool = False) -> T:
         """Runs `work` in one transaction. `durable` waits for the disk."""
-        return self._use(self._writer, work, Pace.DURABLE if durable else Pace.QUICK)
+        return self._use(self._writer, work, _DURABLE if durable else _QUICK)
 
     async def awrite(self, work: Callable[[Transaction], T], durable: bool = False, keep: bool = False) -> T:
         """As `write`, without holding up the event loop: whatever might wait goes to a thread.
@@ -70,7 +79,7 @@ class Store:
         self._inline += 1
         if not durable and self._writer.tx and self.database.folder and self._inline % _UPKEEP_EVERY > 1:
             try:
-                return self._use(self._writer, work, Pace.INLINE)
+                return self._use(self._writer, work, _INLINE)
             except Busy:
                 pass
         if self._committer is None:
@@ -88,6 +97,15 @@ class Store:
 
         return self._use(self._reader, query, None)
 
+    def settled_seq(self, patience_seconds: float = PATIENCE_SECONDS) -> int:
+        """The log's end, before which no record can still appear. Commits do not finish in the order of their seqs."""
+
+        def query(tx: Transaction) -> int:
+            tx.db.prepare(Pace.QUICK)
+            return tx.db.settled_seq()
+
+        return self._use(self._reader, query, None, patience_seconds)
+
     def scrub(self) -> None:
         """Removes erased values from the journal too. If the store is too busy, ordinary use soon overwrites them."""
         try:
@@ -97,7 +115,7 @@ class Store:
 
     def close(self) -> None:
         self._closed = True
-        for slot in (self._reader, self._writer):
+        for slot in (self._reader, *self._writers):
             with slot.lock:
                 slot.disconnect()
 
@@ -109,25 +127,26 @@ class Store:
 
     def _use(self, slot: _Slot, work: Callable[[Transaction], T], pace: Pace | None, patience: float = 0.0) -> T:
         """With no `pace`, the work gets the connection as it is, outside any transaction."""
-        if not slot.lock.acquire(False) and (pace is Pace.INLINE or not slot.lock.acquire(True, PATIENCE_SECONDS)):
-            raise Busy(f"The store at {self.location} did not answer in time.")
+        if not slot.lock.acquire(False):
+            slot = self._wait_for(slot, pace)
         try:
-            deadline, pause = 0.0, 0.00005
+            deadline = pause = 0.0
             while True:
                 try:
                     tx = slot.tx or self._connect(slot)
-                    result = work(tx) if pace is None else tx.perform(work, pace, self.now())
+                    result = work(tx) if pace is None else tx.perform(work, pace, self.now)
                     break
-                except (Busy, Stale) as error:
+                except (Busy, Stale, Dropped) as error:
                     deadline = deadline or time.monotonic() + (patience or self._patience)
                     if time.monotonic() > deadline:
                         self._patience = self._patience if patience else _PATIENCE_IN_OUTAGE_SECONDS
                         raise Busy(str(error) or f"The store at {self.location} keeps refusing records.") from None
-                    if isinstance(error, Busy):
-                        if pace is Pace.INLINE:
+                    if isinstance(error, Dropped):
+                        slot.disconnect()
+                    elif isinstance(error, Busy):
+                        if pace is _INLINE:
                             raise
-                        time.sleep(pause)
-                        pause = min(pause * 1.5, 0.002)
+                        time.sleep(pause := min(pause * 1.5 or 0.00005, 0.002))
                 except StoreError:
                     slot.disconnect()
                     raise
@@ -139,9 +158,20 @@ class Store:
             afterwards, tx.afterwards = tx.afterwards, []
         finally:
             slot.lock.release()
-        for action in afterwards:
-            action()
+        _follow_up(afterwards)
         return result
+
+    def _wait_for(self, slot: _Slot, pace: Pace | None) -> _Slot:
+        """Locks this slot, or any other that will do. The lowest comes first, so that few connections are opened."""
+        if slot.writing:
+            for other in self._writers:
+                if other.lock.acquire(False):
+                    return other
+            self._turn += 1
+            slot = self._writers[self._turn % len(self._writers)]
+        if pace is _INLINE or not slot.lock.acquire(True, self._patience if slot.writing else PATIENCE_SECONDS):
+            raise Busy(f"The store at {self.location} did not answer in time.")
+        return slot
 
     def _connect(self, slot: _Slot) -> Transaction:
         if self._closed:
@@ -155,24 +185,41 @@ class Store:
         except BaseException:
             connection.close()
             raise
-        self._identity, slot.tx = identity, Transaction(connection)
+        self._identity, slot.tx = identity, Transaction(connection, identity.id, self._moving)
         return slot.tx
 
     def _before_fork(self) -> None:
-        for slot in (self._reader, self._writer):
+        for slot in (self._reader, *self._writers):
             slot.lock.acquire()
             slot.disconnect()
 
     def _after_fork(self, child: bool) -> None:
-        self._reader.lock.release()
-        self._writer.lock.release()
+        for slot in (self._reader, *self._writers):
+            slot.lock.release()
         if child:
             self._committer = None
 
 
+def _follow_up(actions: list[Callable[[], None]]) -> None:
+    for action in actions:
+        try:
+            action()
+        except Exception as error:  # the commit stands: a caller who saw it fail would do the work twice
+            import logging
+
+            logging.getLogger("shutgate").warning("Work after a commit failed (%s).", type(error).__name__)
+
+
 def _database(location: str, create: bool) -> Database:
-    if "://" in location:
-        raise StoreError("A store is a folder; this release does not take a URL.")
+    if location.startswith(("postgresql://", "postgres://")):
+        try:
+            from shutgate.store.postgres import Postgres
+        except ImportError:
+            raise StoreError("A PostgreSQL store needs psycopg. Install Shutgate with its `postgres` extra.") from None
+        return Postgres(location)
+    # A mistyped URL must not become a folder that is named after its password.
+    if re.search(r":/|\b(?:host|dbname|password) ?=", location):
+        raise StoreError("A store is a folder, or a URL that starts with postgresql://.")
     return SQLite(location, create)
 
 

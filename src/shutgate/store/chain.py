@@ -2,7 +2,8 @@
 
 from hashlib import sha256
 
-GENESIS = (0, bytes(32))  # the seq and hash that come before a chain's first record
+Head = tuple[int, bytes]  # a record's seq and hash
+GENESIS = (0, bytes(32))  # what comes before a chain's first record
 
 
 def link(previous_seq: int, previous_hash: bytes, body: bytes) -> bytes:

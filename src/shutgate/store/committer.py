@@ -1,4 +1,4 @@
-"""Commits for event loops: a thread that takes whatever work has queued and commits it together."""
+"""Commits for event loops: threads that each take whatever work has queued and commit it together."""
 
 import asyncio
 import threading
@@ -7,13 +7,12 @@ from contextlib import suppress
 from queue import Empty, SimpleQueue
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-from shutgate.store.errors import StoreError
+from shutgate.store.errors import Rejected, StoreError
 from shutgate.store.transaction import Transaction
 
 if TYPE_CHECKING:
     from shutgate.store import Store
 
-_MOST_AT_ONCE = 256
 _IDLE_SECONDS = 5.0
 
 
@@ -29,30 +28,35 @@ class Committer:
         self._store = store
         self._queue: SimpleQueue[_Job] = SimpleQueue()
         self._lock = threading.Lock()
-        self._running = False
+        self._most_threads = max(1, store.database.writers // 2)  # the other connections are for callers' own threads
+        self._threads = self._idle = 0
 
     def submit(self, work: Callable[[Transaction], Any], durable: bool, keep: bool) -> "asyncio.Future[Any]":
         future = asyncio.get_running_loop().create_future()
         with self._lock:
-            if not self._running:
+            if not self._idle and self._threads < self._most_threads:
                 threading.Thread(target=self._serve, name="shutgate-committer", daemon=True).start()
-                self._running = True
+                self._threads += 1
+                self._idle += 1
             self._queue.put(_Job(work, durable, keep, future))
         return future
 
     def _serve(self) -> None:
         while True:
-            try:
-                jobs = [self._queue.get(timeout=_IDLE_SECONDS)]
-            except Empty:
-                with self._lock:
-                    if self._queue.empty():
-                        self._running = False
-                        return
-                continue
-            while len(jobs) < _MOST_AT_ONCE and not self._queue.empty():
-                jobs.append(self._queue.get())
+            jobs = []
+            with suppress(Empty):
+                jobs.append(self._queue.get(timeout=_IDLE_SECONDS))
+            with self._lock:
+                self._idle -= 1
+                with suppress(Empty):
+                    while len(jobs) < self._store.database.most_at_once:
+                        jobs.append(self._queue.get_nowait())
+                if not jobs:
+                    self._threads -= 1
+                    return
             self._commit([job for job in jobs if job.keep or not job.future.cancelled()])
+            with self._lock:
+                self._idle += 1
 
     def _commit(self, jobs: list[_Job]) -> None:
         results: list[Any] = [None] * len(jobs)
@@ -60,7 +64,7 @@ class Committer:
         try:
             results = self._store.write(lambda tx: [job.work(tx) for job in jobs], any(job.durable for job in jobs))
         except Exception as error:  # handed to the caller that it belongs to
-            if len(jobs) > 1 and not isinstance(error, StoreError):
+            if len(jobs) > 1 and (isinstance(error, Rejected) or not isinstance(error, StoreError)):
                 for job in jobs:
                     self._commit([job])
                 return

@@ -4,7 +4,16 @@ from collections.abc import Sequence
 from enum import Enum
 from typing import Any, Protocol
 
+from msgspec import Struct
+
+from shutgate.store.chain import Head
+
 Row = tuple[Any, ...]
+
+
+class Receipt(Struct, gc=False):
+    body: bytes
+    seq: int = 0  # set by the commit
 
 
 class Pace(Enum):
@@ -15,8 +24,6 @@ class Pace(Enum):
 
 class Connection(Protocol):
     """Statements take `?` parameters. Failures are raised as StoreError, Busy or Stale."""
-
-    chain: int  # the chain that this connection appends to
 
     def rows(self, sql: str, params: Sequence[Any] = ()) -> list[Row]: ...
 
@@ -33,15 +40,19 @@ class Connection(Protocol):
     def lock(self, keys: Sequence[bytes]) -> None:
         """Keeps other transactions that name any of these keys waiting until this one ends."""
 
-    def head(self) -> tuple[int, bytes]:
-        """The seq and hash of this chain's last record."""
+    def head(self) -> Head:
+        """The last record of the chain that this connection appends to."""
 
-    def append(self, after_seq: int, epoch: int, body: str, digest: bytes) -> int:
-        """Inserts a record and returns its seq. Raises Stale if the chain or the epoch has moved."""
+    def commit(self, head: Head, epoch: int, records: Sequence[Receipt], fence: bool) -> Head:
+        """Appends the records after `head`, commits whatever has begun, and returns the new head.
 
-    def commit(self) -> None: ...
+        Raises Stale if there are records and the chain or the epoch has moved. `fence` is set if this moved the epoch.
+        """
 
     def rollback(self) -> None: ...
+
+    def settled_seq(self) -> int:
+        """The last record's seq, once no record can still appear before it."""
 
     def scrub(self) -> None:
         """Removes erased values from the database's own journals, where that is possible."""
@@ -54,6 +65,7 @@ class Database(Protocol):
     folder: str | None  # where its files are, if they are on this machine
     types: dict[str, str]  # fills in the schema
     writers: int  # how many connections can usefully write at once
+    most_at_once: int  # how many pieces of work may share a transaction
     settle_seconds: float  # how long a record may take to appear after one with a higher seq
 
     def connect(self, writing: bool) -> Connection: ...

@@ -15,3 +15,11 @@ class Busy(StoreError):
 
 class Stale(Exception):
     """Another writer got in first, so what this connection remembered is out of date. Nothing was changed."""
+
+
+class Dropped(StoreError):
+    """The connection ended while it was idle. Nothing was changed, and a new one may work."""
+
+
+class Rejected(StoreError):
+    """The database would not take one of the work's values. Nothing was changed."""

@@ -5,6 +5,7 @@ import re
 
 from msgspec import Struct
 
+from shutgate.store.chain import GENESIS
 from shutgate.store.database import Connection, Database, Pace
 from shutgate.store.errors import NoStore, StoreError
 
@@ -26,7 +27,7 @@ def identify(database: Database, connection: Connection, create: bool) -> Identi
             connection.lock([b"migrate"])
             for version in range(_format(database, connection, create) + 1, FORMAT + 1):
                 _apply(database, connection, version)
-            connection.commit()
+            connection.commit(GENESIS, 0, (), fence=True)
         finally:
             connection.rollback()
     ((store_id, key),) = connection.rows("SELECT id, digest_key FROM state")
@@ -55,5 +56,7 @@ def _apply(database: Database, connection: Connection, version: int) -> None:
         for statement in filter(str.strip, script.split(";")):
             connection.execute(statement)
     if version == 1:
-        connection.execute("INSERT INTO state VALUES (0, ?, ?, 0)", (os.urandom(16).hex(), os.urandom(32)))
+        # The epoch starts anywhere, so that a connection which outlives its store cannot append to the next one.
+        state = (os.urandom(16).hex(), os.urandom(32), int.from_bytes(os.urandom(6)))
+        connection.execute("INSERT INTO state VALUES (0, ?, ?, ?, NULL)", state)
     connection.execute("UPDATE state SET format = ?, epoch = epoch + 1", (version,))

@@ -6,8 +6,8 @@ import time
 from collections.abc import Sequence
 from typing import Any
 
-from shutgate.store.chain import GENESIS
-from shutgate.store.database import Connection, Pace, Row
+from shutgate.store.chain import GENESIS, Head, link
+from shutgate.store.database import Connection, Pace, Receipt, Row
 from shutgate.store.errors import Busy, NoStore, Stale, StoreError
 
 FILE_NAME = "shutgate.db"
@@ -18,8 +18,15 @@ _CHECKPOINT_PAGES = 1000
 
 
 class SQLite:
-    types = {"serial": "INTEGER PRIMARY KEY", "bytes": "BLOB", "clustered": "WITHOUT ROWID"}  # noqa: RUF012
+    types = {  # noqa: RUF012
+        "serial": "INTEGER PRIMARY KEY",
+        "bytes": "BLOB",
+        "clustered": "WITHOUT ROWID",
+        "namespace": "",
+        "chain_index": "",
+    }
     writers = 1
+    most_at_once = 256
     settle_seconds = 0.0
     now = staticmethod(time.time)
 
@@ -65,11 +72,11 @@ class SQLite:
 
 
 class _Connection:
-    chain = 0
-
     def __init__(self, path: str) -> None:
         self._path = path
-        self._paths = os.fsencode(path), os.fsencode(f"{path}-wal")
+        self._paths = [os.fsencode(path + suffix) for suffix in ("", "-wal", "-shm")]
+        self._folder = os.fsencode(os.path.dirname(path))
+        self._folder_changed_ns = self._folder_inode = -1
         self._pace: Pace | None = None
         self._checkpoints = True
         escaped = path.replace("%", "%25").replace("?", "%3f").replace("#", "%23")
@@ -90,7 +97,7 @@ class _Connection:
             self.rows("PRAGMA journal_size_limit = 8388608")
             self.rows("PRAGMA fullfsync = ON")
             self.rows("SELECT 1 FROM sqlite_master LIMIT 1")
-            self._inodes = inode, os.stat(self._paths[1]).st_ino
+            self._inodes = [inode, *(os.stat(each).st_ino for each in self._paths[1:])]
         except (StoreError, OSError) as error:
             self.close()
             raise error if isinstance(error, StoreError) else self._vanished() from None
@@ -116,11 +123,11 @@ class _Connection:
     def prepare(self, pace: Pace) -> None:
         # SQLite would go on committing to deleted files, where nobody could read the records or set a block.
         try:
-            present = (os.stat(self._paths[0]).st_ino, os.stat(self._paths[1]).st_ino) == self._inodes
+            folder = os.stat(self._folder)
+            if folder.st_ctime_ns != self._folder_changed_ns or folder.st_ino != self._folder_inode:
+                self._check_files(folder)
         except OSError:
-            present = False
-        if not present:
-            raise self._vanished()
+            raise self._vanished() from None
         if pace is not self._pace:
             self.rows(f"PRAGMA synchronous = {'FULL' if pace is Pace.DURABLE else 'NORMAL'}")
             if self._checkpoints is (pace is Pace.INLINE):
@@ -128,27 +135,44 @@ class _Connection:
                 self.rows(f"PRAGMA wal_autocheckpoint = {_CHECKPOINT_PAGES * self._checkpoints}")
             self._pace = pace
 
+    def _check_files(self, folder: os.stat_result) -> None:
+        """Removing or renaming a file changes its folder's time, unless the last change was within the same tick."""
+        tick_ns = 50_000_000 if folder.st_ctime_ns % 10**9 else 2 * 10**9
+        at_rest = time.time_ns() > folder.st_ctime_ns + tick_ns
+        if [os.stat(each).st_ino for each in self._paths] != self._inodes:
+            raise self._vanished()
+        if at_rest:
+            self._folder_changed_ns, self._folder_inode = folder.st_ctime_ns, folder.st_ino
+
     def begin(self) -> None:
         self.execute("BEGIN IMMEDIATE")
 
     def lock(self, keys: Sequence[bytes]) -> None:
         """A transaction already excludes every other."""
 
-    def head(self) -> tuple[int, bytes]:
+    def head(self) -> Head:
         rows = self.rows("SELECT seq, hash FROM records ORDER BY seq DESC LIMIT 1")
         return rows[0] if rows else GENESIS
 
-    def append(self, after_seq: int, epoch: int, body: str, digest: bytes) -> int:
+    def commit(self, head: Head, epoch: int, records: Sequence[Receipt], fence: bool) -> Head:
+        seq, digest = head
         try:
-            self._cursor.execute(_APPEND, (after_seq + 1, epoch, body, bytearray(digest)))
+            if len(records) > 1 and not self._db.in_transaction:
+                self.begin()
+            for record in records:
+                digest = link(seq, digest, record.body)
+                seq = record.seq = seq + 1
+                self._cursor.execute(_APPEND, (seq, epoch, record.body.decode(), bytearray(digest)))
+            if self._db.in_transaction:
+                self._cursor.execute("COMMIT")
         except sqlite3.IntegrityError:
             raise Stale from None
         except sqlite3.Error as error:
             raise self._translate(error) from None
-        return after_seq + 1
+        return seq, digest
 
-    def commit(self) -> None:
-        self.execute("COMMIT")
+    def settled_seq(self) -> int:
+        return self.head()[0]
 
     def rollback(self) -> None:
         if self._db.in_transaction:

@@ -6,37 +6,38 @@ known to have been true at the commit, and otherwise the work is simply done aga
 """
 
 from collections.abc import Callable, Sequence
-from typing import Any, TypeVar
+from typing import Any, Protocol, TypeVar
 
-from msgspec import Struct
-
-from shutgate.store.chain import GENESIS, link
-from shutgate.store.database import Connection, Pace, Row
-from shutgate.store.errors import StoreError
+from shutgate.store.chain import GENESIS
+from shutgate.store.database import Connection, Pace, Receipt, Row
+from shutgate.store.errors import Dropped, Stale, StoreError
 from shutgate.store.migrations import FORMAT
 
+
+class Draft(Protocol):
+    def save(self) -> None: ...
+
+
 T = TypeVar("T")
-
-
-class Receipt(Struct, gc=False):
-    body: bytes
-    seq: int = 0  # set by the commit
+D = TypeVar("D", bound=Draft)
 
 
 class Transaction:
     """What a piece of work is given. The work may run more than once, so it must change nothing but the store."""
 
-    __slots__ = ("_begun", "_cache", "_contended", "_epoch", "_head", "_records", "afterwards", "db", "now")
-
-    def __init__(self, connection: Connection) -> None:
+    def __init__(self, connection: Connection, store_id: str, moving: bool) -> None:
         self.db = connection
         self.now = 0.0
         self.afterwards: list[Callable[[], None]] = []  # run once the commit is done and the connection is free
+        self._store_id = store_id
+        self._moving = moving
         self._records: list[Receipt] = []
         self._cache: dict[object, Any] = {}
+        self._drafts: dict[object, Any] = {}
         self._head = GENESIS
         self._epoch = -1
         self._begun = False
+        self._moved = False
         self._contended = True
 
     def rows(self, sql: str, params: Sequence[Any] = ()) -> list[Row]:
@@ -74,29 +75,37 @@ class Transaction:
             value = self._cache[load] = load(self)
             return value
 
+    def draft(self, make: Callable[["Transaction"], D]) -> D:
+        """One object for the whole transaction, however many pieces of work share it. It is saved when they end."""
+        if make not in self._drafts:
+            if not self._begun:
+                self._begin()
+            self._drafts[make] = make(self)
+        return self._drafts[make]  # type: ignore[no-any-return]
+
     def move_epoch(self) -> None:
         """Makes every connection, in every process, drop what it has cached before its next record."""
-        self.execute("UPDATE state SET epoch = epoch + 1")
-        self._catch_up()
+        self.lock(b"epoch")
+        # This transaction may already have used what it had cached, so it must not skip over someone else's move.
+        if not self.execute("UPDATE state SET epoch = epoch + 1 WHERE epoch = ?", (self._epoch,)):
+            raise Stale
+        self._epoch += 1
+        self._moved = True
+        self._cache.clear()
 
-    def perform(self, work: Callable[["Transaction"], T], pace: Pace, now: float) -> T:
+    def perform(self, work: Callable[["Transaction"], T], pace: Pace, clock: Callable[[], float]) -> T:
         db = self.db
         db.prepare(pace)
-        self.now = now
+        self.now = clock()
         try:
             if self._contended:
                 self._begin()
                 self._catch_up()
             result = work(self)
-            if len(self._records) > 1 and not self._begun:
-                self._begin()
-            seq, digest = self._head
-            for record in self._records:
-                digest = link(seq, digest, record.body)
-                seq = record.seq = db.append(seq, self._epoch, record.body.decode(), digest)
-            if self._begun:
-                db.commit()
-            self._head = seq, digest
+            if self._drafts:
+                for draft in list(self._drafts.values()):
+                    draft.save()
+            self._head = db.commit(self._head, self._epoch, self._records, self._moved)
             return result
         except BaseException:
             self._contended = True
@@ -105,17 +114,23 @@ class Transaction:
             db.rollback()
             raise
         finally:
-            self._begun = False
             self._records.clear()
+            if self._begun:
+                if self._moved:
+                    self._cache.clear()  # it may have been filled before the change that the epoch moved for
+                self._begun = self._moved = False
+                self._drafts.clear()
 
     def _begin(self) -> None:
         self.db.begin()
         self._begun = True
 
     def _catch_up(self) -> None:
-        ((version, epoch),) = self.db.rows("SELECT format, epoch FROM state")
-        if version != FORMAT:
-            raise StoreError(f"The store has been migrated to format {version}. Upgrade Shutgate.")
+        ((version, store_id, epoch, closed),) = self.db.rows("SELECT format, id, epoch, closed FROM state")
+        if version != FORMAT or store_id != self._store_id:
+            raise Dropped("The store has been replaced, or migrated by a newer release.")  # connecting says which
+        if closed and not self._moving:
+            raise StoreError(closed)
         if epoch != self._epoch:
             self._cache.clear()
         head = self.db.head()

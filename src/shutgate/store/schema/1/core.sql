@@ -1,11 +1,15 @@
 -- Format 1. The SQL is common to SQLite and PostgreSQL; the words in braces are filled in by each.
 
+{namespace};
+
 -- One row. `epoch` moves whenever something changes that a connection may have cached.
+-- `closed` says why the store takes no records: it has been moved away, or is still being filled.
 CREATE TABLE state (
     format INTEGER NOT NULL,
     id TEXT NOT NULL,
     digest_key {bytes} NOT NULL,
-    epoch BIGINT NOT NULL
+    epoch BIGINT NOT NULL,
+    closed TEXT
 );
 
 -- The log. `hash` covers the body, and the seq and hash of the record before it in the same chain.
@@ -13,6 +17,14 @@ CREATE TABLE records (
     seq {serial},
     chain INTEGER NOT NULL,
     body TEXT NOT NULL,
+    hash {bytes} NOT NULL
+);
+{chain_index};
+
+-- Each chain's last archived record, from which the log goes on.
+CREATE TABLE anchors (
+    chain INTEGER PRIMARY KEY,
+    seq BIGINT NOT NULL,
     hash {bytes} NOT NULL
 );
 
