@@ -1,14 +1,18 @@
 """`shutgate.lock`: the definition of each tool as it was reviewed."""
 
 import hashlib
+import json
+import re
 from collections.abc import Mapping
 from typing import Any
 
 import msgspec
 from msgspec import Struct
 
+from shutgate.policy.arguments import copy_arguments
 from shutgate.policy.errors import PolicyError, Problem
 from shutgate.policy.values import Json, canonical, encode_json, parse_json
+from shutgate.text import visible
 
 LOCK_NAME = "shutgate.lock"
 LOCK_FORMAT = 1
@@ -20,6 +24,7 @@ _SCHEMAS = frozenset(
     {"items", "prefixItems", "additionalItems", "unevaluatedItems", "contains", "additionalProperties"}
     | {"unevaluatedProperties", "propertyNames", "allOf", "anyOf", "oneOf", "not", "if", "then", "else"}
 )
+_POSITION = re.compile(r"(.*) at line ([0-9]+) column ([0-9]+)", re.DOTALL)
 _UNORDERED = frozenset({"required", "enum", "type"})
 
 
@@ -35,6 +40,7 @@ class Pin(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True, omit_de
     @classmethod
     def of(cls, tool: Mapping[str, Json], read: bool = False) -> "Pin":
         """From an entry of `tools/list`. Raises ValueError if it is malformed."""
+        tool = copy_arguments(tool)[1]  # within the limits of size, nesting and numbers
         given = {key: tool[key] for key in ("title", "description", "annotations") if tool.get(key) is not None}
         schema = normalise(tool.get("inputSchema") or {"type": "object"})
         return msgspec.convert({**given, "inputSchema": schema, "read": read}, cls)
@@ -62,8 +68,10 @@ class Lock(Struct, frozen=True, forbid_unknown_fields=True):
         return bool(dot) and server in self.servers
 
     def dump(self) -> bytes:
-        """Sorted and indented, for review as a diff."""
-        return msgspec.json.format(canonical(parse_json(encode_json(self))), indent=2) + b"\n"
+        """Sorted and indented, for review as a diff, where no character can hide."""
+        text = msgspec.json.format(canonical(parse_json(encode_json(self))), indent=2).decode()
+        shown = re.sub(r"[^\n -~]", lambda c: c[0] if visible(c[0]) == c[0] else json.dumps(c[0])[1:-1], text)
+        return shown.encode() + b"\n"
 
 
 def normalise(schema: Json) -> Json:
@@ -85,15 +93,19 @@ def normalise(schema: Json) -> Json:
     return normal
 
 
+def bad_json(error: ValueError, file: str, fix: str, first_line: int = 1) -> PolicyError:
+    """An error of `parse_json`, with its place."""
+    cause, line, column = found.groups() if (found := _POSITION.fullmatch(str(error))) else (error, 1, 1)
+    place = first_line - 1 + int(line), int(column) or 1
+    return PolicyError([Problem(file, *place, f"This is not valid JSON: {cause}.", fix)])
+
+
 def parse_lock(text: str, file: str) -> Lock:
     fix = "Restore it from git, or settle the merge conflict in it."
     try:
         data = parse_json(text.encode())
     except ValueError as error:
-        cause, _, position = str(error).partition(" at line ")
-        line, _, column = position.partition(" column ")
-        problem = Problem(file, int(line or 1), int(column or 1) or 1, f"This is not valid JSON: {cause}.", fix)
-        raise PolicyError([problem]) from None
+        raise bad_json(error, file, fix) from None
     if type(data) is not dict or not {"format", "servers"} <= data.keys():
         raise PolicyError([Problem(file, 1, 1, "This is not a lock: it needs `format` and `servers`.", fix)])
     if data["format"] != LOCK_FORMAT:

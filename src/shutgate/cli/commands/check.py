@@ -1,20 +1,76 @@
 import time
+from collections.abc import Iterable
+from contextlib import ExitStack
 
+import click
+
+from shutgate.audit.search import last_seq
 from shutgate.cli.invocation import FINDING, Invocation, command
-from shutgate.cli.output import emit, say
+from shutgate.cli.output import emit, progress, say
+from shutgate.policy.errors import Problem
 from shutgate.policy.expectations import failed_tests
+from shutgate.policy.source import shown_path
+from shutgate.review.misspellings import Remark, misspellings
+from shutgate.review.mistakes import mistakes
+from shutgate.review.readiness import Point, StoreState, checklist
+from shutgate.store.errors import NoStore, StoreError
+
+_MARKS = {"pass": ("[x]", "green"), "fail": ("[ ]", "red"), "unknown": ("[?]", "yellow")}
 
 
 @command
-def check(invocation: Invocation) -> int:
-    """Find errors in the policy, and run its tests."""
-    policy = invocation.policy()
-    problems = sorted([*policy.dangling(), *failed_tests(policy, time.time())])
+@click.option("--strict", is_flag=True, help="Exit with 1 on warnings too.")
+@click.option("--min-score", type=click.IntRange(0, 8), default=0, metavar="N", help="Exit with 1 below this score.")
+@click.option(
+    "--client",
+    "clients",
+    multiple=True,
+    type=click.Path(exists=True, dir_okay=False),
+    help="An MCP client's config to look through, besides the project's own. Repeatable.",
+)
+def check(invocation: Invocation, strict: bool, min_score: int, clients: tuple[str, ...]) -> int:
+    """Find errors and common mistakes, run the policy's tests, and score its readiness."""
+    policy, now = invocation.policy(), time.time()
+    file, failed = shown_path(policy.source.path), failed_tests(policy, now)
+    problems = sorted([*policy.dangling(), *failed, *_placed(file, misspellings(policy))])
+    with ExitStack() as stack:
+        state = _open_store(invocation, stack)
+        warnings = _placed(file, mistakes(policy, state.store, now))
+        with progress("Checking", last_seq(state.store) if state.store else None) as update:
+            points = checklist(policy, state, clients, now, update)
+    score, tests = sum(point.status == "pass" for point in points), len(policy.rules.tests)
+    ok = not problems and not (strict and warnings) and score >= min_score
     if invocation.json:
-        emit({"ok": not problems, "problems": problems, "tests": len(policy.rules.tests)})
+        emit(
+            {"ok": ok, "problems": problems, "warnings": warnings, "tests": tests, "score": score, "checklist": points}
+        )
     else:
-        for problem in problems:
-            say(str(problem), fg="red")
-        if not problems:
-            say(f"{invocation.policy_path} is valid, and its {len(policy.rules.tests)} tests pass.", fg="green")
-    return FINDING if problems else 0
+        _print(points, score, warnings, problems)
+        counts = f"errors: {len(problems)}, warnings: {len(warnings)}, tests passed: {tests - len(failed)} of {tests}"
+        say(f"{file} {'passes' if ok else 'fails'} ({counts}).", fg="green" if ok else "red", bold=True)
+    return 0 if ok else FINDING
+
+
+def _placed(file: str, remarks: Iterable[Remark]) -> list[Problem]:
+    return sorted({Problem(file, at.line, at.column, problem, fix) for at, problem, fix in remarks})
+
+
+def _open_store(invocation: Invocation, stack: ExitStack) -> StoreState:
+    try:
+        return StoreState(invocation.store_location, stack.enter_context(invocation.store()))
+    except StoreError as error:
+        return StoreState(invocation.store_location, problem=None if isinstance(error, NoStore) else str(error))
+
+
+def _print(points: list[Point], score: int, warnings: list[Problem], problems: list[Problem]) -> None:
+    say(f"Readiness: {score}/{len(points)}", bold=True)
+    for point in points:
+        mark, colour = _MARKS[point.status]
+        say(f"{mark} {point.number}. {point.title}", fg=colour)
+        say(f"       {'Cannot tell. ' * (point.status == 'unknown')}{point.evidence}", dim=point.status == "pass")
+        if point.fix:
+            say(f"       Fix: {point.fix}")
+    say()
+    for label, colour, found in (("warning", "yellow", warnings), ("error", "red", problems)):
+        for problem in found:
+            say(f"{label}: {problem}", fg=colour)

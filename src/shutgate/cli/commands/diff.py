@@ -1,0 +1,53 @@
+import os
+import time
+
+import click
+
+from shutgate.cli.invocation import FINDING, Failure, Invocation, command
+from shutgate.cli.output import emit, say
+from shutgate.policy.diff import Growth, compare
+from shutgate.policy.errors import PolicyError
+from shutgate.policy.source import Source
+from shutgate.review.comment import headline, markdown, spell_example
+from shutgate.review.git import NoVersion, Version, find_version
+
+
+@command
+@click.argument("old")
+@click.argument("new", required=False)
+@click.option("--format", "form", type=click.Choice(["text", "markdown"]), default="text", help="For a review comment.")
+def diff(invocation: Invocation, old: str, new: str | None, form: str) -> int:
+    """Say what became permitted. Exits with 1 if access may have grown.
+
+    OLD and NEW are policies, folders or git revisions, each with its lock. NEW is the working policy unless given.
+    """
+    path = invocation.policy_path
+    try:
+        before, after = find_version(old, path), find_version(new, path) if new else Version(Source.read(path))
+    except NoVersion as error:
+        raise Failure(str(error)) from None
+    try:
+        found = sorted(compare(before.source, after.source, time.time()), key=lambda growth: not growth.certain)
+    except PolicyError:
+        after.validate()
+        before.validate()
+        raise
+    file = os.path.basename(after.source.path)
+    if invocation.json:
+        emit({"ok": not found, "file": file, "growth": found})
+    elif form == "markdown":
+        click.echo("\n".join(markdown(found, file)))
+    else:
+        for growth in found:
+            _print(growth, file)
+        say(headline(found), fg="red" if found else "green", bold=True)
+    return FINDING if found else 0
+
+
+def _print(growth: Growth, file: str) -> None:
+    say(f"{'+' if growth.certain else '? Possibly:'} {growth.what}", fg="red" if growth.certain else "yellow")
+    if facts := [f"For {growth.who}."] * bool(growth.who) + [f"{file}:{growth.line}"] * bool(growth.line):
+        say(f"  {' '.join(facts)}", dim=True)
+    if growth.example:
+        say(f"  Example: {spell_example(growth.example)}")
+    say()

@@ -1,0 +1,66 @@
+import os
+import time
+
+import click
+
+from shutgate.audit.search import Query, search
+from shutgate.cli.invocation import Invocation, caller_options, command, moment
+from shutgate.cli.output import complain, emit
+from shutgate.cli.trace import traced_calls
+from shutgate.policy.arguments import BadArguments, copy_arguments
+from shutgate.policy.caller import BadCaller
+from shutgate.policy.evaluator import Policy
+from shutgate.policy.source import POLICY_NAME, Source
+from shutgate.review.drafts import Learner, render
+from shutgate.review.files import trouble
+from shutgate.review.git import NOTHING
+from shutgate.review.replay import Callers
+
+_HEAD = "# A draft, for review. These are calls that an agent made or tried, which is no reason to permit them.\n"
+
+
+@command
+@click.argument("trace", required=False, type=click.Path(exists=True, dir_okay=False, allow_dash=True))
+@caller_options
+@click.option("--since", type=moment, metavar="TIME", help="Only denials from this UTC time, or this long ago (2h).")
+@click.option("--run", "run_id", metavar="ID", help="Only this run.")
+def learn(
+    invocation: Invocation,
+    trace: str | None,
+    agent: str | None,
+    tenant: str | None,
+    since: float | None,
+    run_id: str | None,
+) -> None:
+    """Draft grants for review, from a trace or else from recorded denials. The policy is never edited."""
+    path = invocation.policy_path
+    first = trace and path == POLICY_NAME and not os.path.lexists(path)
+    policy = Policy(Source(os.path.abspath(path), NOTHING)) if first else invocation.policy()
+    learner = Learner(policy, time.time())
+    if trace:
+        _from_trace(learner, trace, Callers(policy, agent, tenant), run_id)
+    else:
+        with invocation.store() as store:
+            denials = Query(event="decision", outcome="deny", agent=agent, tenant=tenant, since=since, run_id=run_id)
+            for record in search(store, denials):
+                learner.recorded(record)
+    drafts = learner.drafts()
+    text = _HEAD + render(drafts) if drafts else ""
+    if invocation.json:
+        emit({"calls": learner.calls, "left_out": learner.left_out, "drafts": drafts, "yaml": text})
+        return
+    click.echo(text, nl=False)
+    if learner.left_out:
+        complain(f"{learner.left_out:,} calls are left out: a policy cannot hold their names, or there are too many.")
+    if not drafts:
+        complain(f"There is nothing to draft from {learner.calls:,} {'calls' if trace else 'recorded denials'}.")
+
+
+def _from_trace(learner: Learner, trace: str, callers: Callers, run_id: str | None) -> None:
+    with traced_calls(trace, "Learning") as calls:
+        for line, call in calls:
+            try:
+                if run_id in (None, str(call.run_id)):
+                    learner.traced(call.tool, callers.of(call), copy_arguments(call.args)[1])
+            except (BadCaller, BadArguments) as error:
+                raise trouble(trace, str(error), "No grant could permit this call; remove it.", line) from None

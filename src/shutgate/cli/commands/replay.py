@@ -1,0 +1,84 @@
+import time
+from contextlib import closing
+
+import click
+import msgspec
+
+from shutgate.cli.invocation import FINDING, Invocation, caller_options, command
+from shutgate.cli.output import emit, say, table
+from shutgate.cli.trace import traced_calls
+from shutgate.policy.decision import Decision
+from shutgate.review.replay import Callers, Replay, SpillingCounters, Summary
+from shutgate.review.traces import Traced
+from shutgate.text import listing
+
+
+@command
+@click.argument("trace", type=click.Path(exists=True, dir_okay=False, allow_dash=True))
+@caller_options
+@click.option("--assume-approved", is_flag=True, help="Let calls that would wait go on, and count towards limits.")
+@click.option("--each", is_flag=True, help="Print every call's decision in place of the summary.")
+@click.option("--strict", is_flag=True, help="Exit with 1 if any call is denied.")
+def replay(
+    invocation: Invocation,
+    trace: str,
+    agent: str | None,
+    tenant: str | None,
+    assume_approved: bool,
+    each: bool,
+    strict: bool,
+) -> int:
+    """Decide a trace under this policy, limits and `after` included. Nothing is run or recorded.
+
+    TRACE is JSON Lines of `run_id`, `tool` and `args`, and optionally `agent`, `tenant`, `user` and `ok`.
+    """
+    policy, summary = invocation.policy(), Summary()
+    with closing(SpillingCounters()) as counters, traced_calls(trace, "Replaying", bar=not each) as calls:
+        decide = Replay(policy, Callers(policy, agent, tenant), counters, time.time(), assume_approved).decide
+        for line, call in calls:
+            decision = decide(call)
+            summary.add(line, call.tool, decision)
+            if each:
+                _print_one(line, call, decision, invocation.json)
+    if not each:
+        (_emit if invocation.json else _print)(summary)
+    return FINDING if strict and summary.first_denials else 0
+
+
+def _print_one(line: int, call: Traced, decision: Decision, as_json: bool) -> None:
+    if as_json:
+        emit({"line": line, "run_id": call.run_id, "tool": call.tool, **msgspec.structs.asdict(decision)})
+    else:
+        say(f"{line}: {call.tool}: {decision}")
+
+
+def _emit(summary: Summary) -> None:
+    reasons = summary.by_reason()
+    emit(
+        {
+            "calls": summary.counts.total(),
+            "outcomes": summary.outcomes(),
+            "reasons": {reason: tools.total() for (_, reason), tools in reasons.items()},
+            "tools": {reason: dict(tools) for (_, reason), tools in reasons.items()},
+            "first_denials": summary.first_denials,
+        }
+    )
+
+
+def _print(summary: Summary) -> None:
+    rows = [
+        (outcome, reason, f"{tools.total():,}", listing([f"{t} ({n:,})" for t, n in tools.most_common()], "and", 4))
+        for (outcome, reason), tools in summary.by_reason().items()
+    ]
+    if rows:
+        table(("OUTCOME", "REASON", "CALLS", "TOOLS"), rows)
+        say()
+    for denial in summary.first_denials:
+        say(f"line {denial.line}: {denial.detail}{f' ({denial.rule})' if denial.rule else ''}", fg="red")
+    allowed, waiting, denied = summary.outcomes().values()
+    if denied > len(summary.first_denials):
+        say(f"... and {denied - len(summary.first_denials):,} more denials; --each prints every decision.")
+    say(
+        f"{summary.counts.total():,} calls: {allowed:,} allowed, {waiting:,} need approval, {denied:,} denied.",
+        bold=True,
+    )

@@ -1,0 +1,142 @@
+"""Which tools and routes became permitted, or more so, for each group of callers."""
+
+from collections.abc import Iterator
+from typing import Any
+
+from msgspec import Struct
+
+from shutgate.policy.diff.examples import callers, find_example
+from shutgate.policy.diff.grants import Held, gaps, terms
+from shutgate.policy.diff.growth import Example, Gap, Growth
+from shutgate.policy.evaluator import Access, Policy
+from shutgate.policy.model import Grant, Role
+from shutgate.policy.scope import wildcards_over
+from shutgate.text import listing
+
+
+class _Audience(Struct):
+    """Callers who hold the same grants now, and held the same before.
+
+    A run may select any one of its agent's roles, so each role is compared on its own.
+    """
+
+    who: str
+    holder: Role
+    role: str | None
+    had_role: bool
+    contexts: list[dict[str, Any]]
+
+
+def access_growth(old: Policy, new: Policy, now: float) -> Iterator[Growth]:
+    comparison = _Comparison(old, new, now)
+    for audience in _audiences(old, new):
+        holder = audience.holder
+        for grant in holder.allowlist + holder.writes + holder.routes:
+            if grant.expires is None or now < grant.expires:
+                yield from comparison.growth(grant, audience)
+
+
+def covered(policy: Policy, wildcard: str) -> list[str]:
+    """The tools that a wildcard permits."""
+    server = wildcard.partition(".")[0]
+    reads = (f"{server}.{name}" for name, pin in sorted(policy.lock.servers.get(server, {}).items()) if pin.read)
+    named = {grant.name for _, grant in policy.rules.grants() if grant.kind != "route"}
+    return [tool for tool in reads if tool not in named and wildcard in wildcards_over(tool)]
+
+
+def _audiences(old: Policy, new: Policy) -> Iterator[_Audience]:
+    agents, before = new.rules.agents, old.rules.agents or {}
+    if agents is None:
+        yield _Audience("every caller", new.rules.policy, None, False, callers(new, None, None))
+        for name, role in new.rules.roles.items():
+            yield _Audience(f"callers with the role `{name}`", role, name, True, callers(new, None, name))
+        return
+    if agents:
+        yield _Audience("every agent", new.rules.policy, None, False, callers(new, min(agents), None))
+    holders: dict[tuple[str, bool], list[str]] = {}
+    for agent in sorted(agents):
+        for name in sorted(agents[agent].roles & new.rules.roles.keys()):
+            holders.setdefault((name, agent in before and name in before[agent].roles), []).append(agent)
+    for (name, had), names in holders.items():
+        who = f"{listing([f'`{agent}`' for agent in names], 'and')}, {'in' if had else 'newly given'} the role `{name}`"
+        yield _Audience(who, new.rules.roles[name], name, had, callers(new, names[0], name))
+
+
+class _Comparison:
+    def __init__(self, old: Policy, new: Policy, now: float) -> None:
+        self._old, self._new, self._now = old, new, now
+        # For routes and wildcards. About a tool, the evaluator itself is asked.
+        self._old_general: dict[tuple[str | None, bool, str], Grant] = {
+            (role, grant.kind == "route", grant.name): grant for role, grant in old.rules.grants()
+        }
+
+    def growth(self, grant: Grant, audience: _Audience) -> Iterator[Growth]:
+        if grant.kind == "route":
+            yield from self._route(grant, audience)
+        elif grant.name.endswith("*"):
+            yield from self._wildcard(grant, audience)
+        elif _permits(self._new, grant.name, audience.role):
+            yield from self._tool(grant.name, grant, audience)
+
+    def _route(self, grant: Grant, audience: _Audience) -> Iterator[Growth]:
+        if route := self._new.rules.routes.get(grant.name):
+            rivals = self._general([grant.name], audience, route=True)
+            if not rivals:
+                what = f"Data may be sent to `{route.provider}` by the route `{grant.name}`{terms(Held(grant))}."
+                yield Growth(what, grant.at.line, True, audience.who)
+            elif found := self._gaps(Held(grant), rivals):
+                yield _loosened(f"The route `{grant.name}`", grant, audience, found, None)
+
+    def _wildcard(self, grant: Grant, audience: _Audience) -> Iterator[Growth]:
+        tools = covered(self._new, grant.name)
+        rivals = self._general([grant.name, *wildcards_over(grant.name)], audience, route=False)
+        shared = self._gaps(Held(grant), rivals)
+        examples = (self._example(tool, grant, audience) for tool in tools[:8])
+        if not rivals:
+            which = listing([f"`{tool}`" for tool in tools], "and") or "none yet"
+            what = f"`{grant.name}` permits every read in the lock{terms(Held(grant))}: {which}."
+            example = next(filter(None, examples), None)
+            yield Growth(what, grant.at.line, bool(example), audience.who, example)
+            return
+        if shared:
+            yield _loosened(f"`{grant.name}`", grant, audience, shared, next(filter(None, examples), None))
+        for tool in tools:
+            yield from self._tool(tool, grant, audience, shared)
+
+    def _tool(self, tool: str, grant: Grant, audience: _Audience, told: list[Gap] | None = None) -> Iterator[Growth]:
+        held, rivals = Held(grant, self._new.lock.pin(tool)), self._rivals(tool, audience)
+        if not rivals:
+            through = "" if tool == grant.name else f" through `{grant.name}`"
+            what = f"`{tool}` is newly permitted{through}{terms(held)}."
+            yield Growth(what, grant.at.line, True, audience.who, self._example(tool, grant, audience))
+        elif found := [gap for gap in self._gaps(held, rivals) if gap not in (told or ())]:
+            subject = f"`{tool}`" if tool == grant.name else f"`{tool}`, under `{grant.name}`"
+            yield _loosened(subject, grant, audience, found, self._example(tool, grant, audience))
+
+    def _rivals(self, tool: str, audience: _Audience) -> list[Held]:
+        """What the old policy's evaluator gave these callers."""
+        pin = self._old.lock.pin(tool)
+        return [Held(grant, pin) for grant in _permits(self._old, tool, audience.role if audience.had_role else None)]
+
+    def _general(self, names: list[str], audience: _Audience, route: bool) -> list[Held]:
+        roles = [None, audience.role] if audience.had_role else [None]
+        found = (self._old_general.get((role, route, name)) for name in dict.fromkeys(names) for role in roles)
+        return [Held(grant) for grant in found if grant]
+
+    def _gaps(self, held: Held, rivals: list[Held]) -> list[Gap]:
+        """Against the old grant that comes closest."""
+        return min((gaps(rival, held, self._old.ground) for rival in rivals), key=len, default=[])
+
+    def _example(self, tool: str, grant: Grant, audience: _Audience) -> Example | None:
+        held, rivals = Held(grant, self._new.lock.pin(tool)), self._rivals(tool, audience)
+        return find_example(self._old, self._new, tool, held, rivals, audience.contexts, self._now)
+
+
+def _permits(policy: Policy, tool: str, role: str | None) -> list[Grant]:
+    access = Access(None, None, None, frozenset([role] if role else []), None, (), {})
+    return [permit.grant for permit in policy.entry(tool, access).permits]
+
+
+def _loosened(subject: str, grant: Grant, audience: _Audience, found: list[Gap], example: Example | None) -> Growth:
+    certain = example is not None or any(gap.certain for gap in found)
+    return Growth(f"{subject}: {'; '.join(gap.text for gap in found)}.", grant.at.line, certain, audience.who, example)

@@ -1,0 +1,193 @@
+"""Turns a client's servers into a policy's. A secret stays where it was, and the policy only refers to it."""
+
+import os
+import re
+import shlex
+import sys
+import sysconfig
+from collections.abc import Mapping
+from typing import Any
+
+from msgspec import Struct
+from msgspec.structs import replace
+
+from shutgate.policy.grammar.scalars import URL
+from shutgate.policy.model import Server
+from shutgate.policy.secrets import Secret
+from shutgate.policy.shapes import Reading
+from shutgate.review.clients import ClientConfig, ClientServer, as_text
+from shutgate.review.secrecy import holds_secret, is_plain_setting, is_plain_word
+
+_REFERENCE = re.compile(r"\$\{(?:(?P<kind>env|input):)?(?P<name>[^{}:]+)(?::-(?P<default>[^{}]*))?\}")
+# The gate is given these for its server's sake, and must not act on them itself.
+_HEEDED_BY_THE_GATE = re.compile(
+    r"(PYTHON|LD_|DYLD_|SHUTGATE_|SSL_|GIT_|OTEL_).*|PATH|HOME|TMPDIR|.*_PROXY", re.IGNORECASE
+)
+
+
+class Unsupported(Exception):
+    """The server is left as it is. The message says why."""
+
+
+class Adopted(Struct):
+    origin: ClientServer
+    name: str  # in the policy
+    settings: dict[str, Any] = {}  # as they are written under `servers`
+    passed: dict[str, str] = {}  # the variables that the client must give the gate, in the client's own notation
+    values: dict[str, str] = {}  # what they stand for here and now, where that is known
+    optional: list[str] = []  # variables that the client lets be empty and that are, so the policy leaves them out
+
+    def reachable(self, server: Server) -> Server:
+        """The policy's server, with the values that its client would have supplied."""
+
+        def filled(settings: Mapping[str, str | Secret]) -> dict[str, str | Secret]:
+            given = {k: v if isinstance(v, str) else self.values.get(v.reference[4:]) for k, v in settings.items()}
+            return {key: value for key, value in given.items() if value is not None}
+
+        token = filled({"token": server.secret}).get("token") if server.secret else None
+        headers = filled(server.headers) | ({"Authorization": f"Bearer {token}"} if token else {})
+        return replace(server, env=filled(server.env), headers=headers, secret=None)
+
+    def through_gate(self, policy_path: str, toml: bool, flags: list[str]) -> dict[str, Any]:
+        """How the client reaches it from now on. Every path is absolute, as some clients start in `/`."""
+        script = os.path.join(sysconfig.get_path("scripts"), "shutgate")
+        program, *start = [script] if os.access(script, os.X_OK) else [sys.executable, "-P", "-m", "shutgate"]
+        forwarded = [name for name, text in self.passed.items() if toml and text == f"${{{name}}}"]
+        env = {name: text for name, text in self.passed.items() if name not in forwarded}
+        reach = {
+            "command": program,
+            "args": [*start, "mcp", self.name, "--policy", os.path.abspath(policy_path), *flags],
+        }
+        return reach | ({"env": env} if env else {}) | ({"env_vars": forwarded} if forwarded else {})
+
+
+class Adopter:
+    def __init__(self, config: ClientConfig, folder: str, environ: Mapping[str, str]) -> None:
+        self._config, self._folder, self._environ = config, folder, environ
+        self._taken: dict[str, str] = {}
+        self._names: set[str] = set()
+        home, project = os.path.expanduser("~"), config.project
+        self._places = {"workspaceFolder": project, "workspaceRoot": project, "CLAUDE_PROJECT_DIR": project}
+        self._places |= {"workspaceFolderBasename": os.path.basename(project), "userHome": home, "HOME": home}
+        self._places |= {"pathSeparator": os.sep, "/": os.sep}
+
+    def adopt(self, server: ClientServer) -> Adopted:
+        """Raises Unsupported."""
+        adopted = Adopted(server, self._name(server.name))
+        if server.type not in (None, "stdio", "http", "streamable-http", "streamableHttp"):
+            raise Unsupported(f"its transport is `{server.type}`, and the gate speaks stdio and Streamable HTTP")
+        if server.env_file:
+            raise Unsupported("it has an `envFile`; name those variables under `env` instead")
+        if server.url:
+            self._remote(adopted, server.url)
+        else:
+            self._local(adopted)
+        return adopted
+
+    def _name(self, given: str) -> str:
+        name = stem = re.sub(r"[^\w-]+", "-", given).strip("-")[:60] or "server"
+        for number in range(2, len(self._names) + 3):
+            if name not in self._names:
+                break
+            name = f"{stem}-{number}"
+        self._names.add(name)
+        return name
+
+    def _local(self, adopted: Adopted) -> None:
+        server = adopted.origin
+        given = {name: f"${{{name}}}" for name in server.env_vars} | (server.env or {})
+        env = self._settings(adopted, given)
+        words, script = [self._located(word) for word in server.words], []
+        # A policy's command holds no references, so a shell puts them in.
+        for index, word in enumerate(words):
+            if "${" not in word and is_plain_word(word, words[index - 1] if index else ""):
+                script.append(shlex.quote(word))
+            else:
+                variable = self._variable(adopted, f"{adopted.name}_ARG_{index}", word)
+                env[variable] = f"env:{variable}"
+                script.append(f'"${variable}"')
+        move = f"cd {shlex.quote(folder)} && " if (folder := self._working_folder(server, words)) else ""
+        direct = not move and script == list(map(shlex.quote, words))
+        adopted.settings["command"] = words if direct else ["/bin/sh", "-c", f"{move}exec {' '.join(script)}"]
+        adopted.settings |= {"env": env} if env else {}
+
+    def _working_folder(self, server: ClientServer, words: list[str]) -> str | None:
+        """Where it must start, if not in the policy's folder."""
+        project = self._config.project
+        if server.cwd:
+            if "${" in (cwd := self._located(server.cwd)):
+                raise Unsupported("its `cwd` depends on a variable")
+            folder = os.path.normpath(os.path.join(project, os.path.expanduser(cwd)))
+        elif any(w and not os.path.isabs(w) and os.path.lexists(os.path.join(project, w)) for w in words):
+            folder = project
+        else:
+            return None
+        return None if os.path.realpath(folder) == os.path.realpath(self._folder) else folder
+
+    def _remote(self, adopted: Adopted, written: str) -> None:
+        server, url = adopted.origin, _REFERENCE.sub(lambda found: found["default"] or "", written)
+        if self._expanded(written) not in (None, url):
+            raise Unsupported("its URL comes from a variable, and a policy's URL is fixed")
+        if any(found["default"] is None for found in _REFERENCE.finditer(written)) or holds_secret(url):
+            raise Unsupported("its URL holds a variable or a secret, and a policy's URL is fixed and public")
+        try:
+            adopted.settings["url"] = URL.parse(url, Reading("", "", {}))
+        except ValueError:
+            raise Unsupported("its URL is not a plain http or https one") from None
+        headers = {name: f"${{{variable}}}" for name, variable in server.env_http_headers.items()}
+        headers |= {name: as_text(value) for name, value in ((server.headers or {}) | server.http_headers).items()}
+        if server.bearer_token_env_var:
+            headers["Authorization"] = f"Bearer ${{{server.bearer_token_env_var}}}"
+        for name, value in list(headers.items()):
+            if name.lower() == "authorization" and value.lower().startswith("bearer "):
+                del headers[name]
+                if token := self._setting(adopted, f"{adopted.name}_TOKEN", value[7:].strip()):
+                    adopted.settings["secret"] = token
+        if kept := self._settings(adopted, headers, prefix=f"{adopted.name}_"):
+            adopted.settings["headers"] = kept
+
+    def _settings(self, adopted: Adopted, given: Mapping[str, Any], prefix: str = "") -> dict[str, str]:
+        found = {n: self._setting(adopted, prefix + n, as_text(v)) for n, v in given.items() if v is not None}
+        return {name: value for name, value in found.items() if value is not None}
+
+    def _setting(self, adopted: Adopted, name: str, written: str) -> str | None:
+        text = self._located(written)
+        if "${" not in text and not text.startswith(("env:", "file:")) and is_plain_setting(name, text):
+            return text
+        variable = self._variable(adopted, name, text)
+        # The gate does not start a server whose secret is empty.
+        if adopted.values.get(variable) == "":
+            adopted.optional.append(variable)
+            return None
+        return f"env:{variable}"
+
+    def _variable(self, adopted: Adopted, wanted: str, text: str) -> str:
+        """A variable through which the client will give the gate this text."""
+        whole = _REFERENCE.fullmatch(text)
+        name = _identifier(whole["name"] if whole and whole["kind"] != "input" else wanted.upper())
+        own = bool(whole and whole["kind"] != "input" and not whole["default"])
+        stands_for = name if own else text
+        while self._taken.get(name, stands_for) != stands_for or (not own and _HEEDED_BY_THE_GATE.fullmatch(name)):
+            name = _identifier(f"{adopted.name}_{name}".upper())
+        self._taken[name], adopted.passed[name] = stands_for, text
+        value = self._expanded(text)
+        if (value := self._environ.get(name) if value is None else value) is not None:
+            adopted.values[name] = value
+        return name
+
+    def _located(self, text: str) -> str:
+        return _REFERENCE.sub(lambda found: self._places.get(found["name"], found[0]), text)
+
+    def _expanded(self, text: str) -> str | None:
+        """None if it needs a variable that is unset, or something that the client asks its user for."""
+
+        def value(found: re.Match[str]) -> str | None:
+            return None if found["kind"] == "input" else self._environ.get(found["name"]) or found["default"]
+
+        if any(value(found) is None for found in _REFERENCE.finditer(text)):
+            return None
+        return _REFERENCE.sub(lambda found: value(found) or "", text)
+
+
+def _identifier(name: str) -> str:
+    return re.sub(r"[^A-Za-z0-9_]|^(?=[0-9])", "_", name)

@@ -1,0 +1,202 @@
+"""MCP clients' own configs: finds their servers, and repoints them while leaving the rest of the file as it is."""
+
+import json
+import os
+import re
+import tomllib
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+import msgspec
+from msgspec import Struct
+
+from shutgate.policy.lock import bad_json
+from shutgate.policy.values import Json, parse_json
+from shutgate.review.files import read_text, trouble
+from shutgate.review.git import top_level
+
+_IN_PROJECTS = (".mcp.json", ".cursor/mcp.json", ".vscode/mcp.json", ".codex/config.toml", ".gemini/settings.json")
+_SECTIONS = (("mcpServers",), ("servers",), ("mcp", "servers"), ("mcp_servers",))
+_URL_KEYS = ("url", "serverUrl", "httpUrl")
+# What says how to reach a server. Other keys, such as a client's timeouts, stay when it is repointed.
+_REACH = (*_URL_KEYS, "command", "args", "env", "env_vars", "cwd", "headers", "http_headers", "env_http_headers")
+_STRING = r'"(?:[^"\\\n]|\\.)*+"'
+_Scalar = str | int | float | bool | None
+
+
+class ClientServer(Struct, kw_only=True):
+    name: str
+    section: tuple[str, ...]
+    line: int
+    type: str | None = None
+    enabled: bool = True
+    disabled: bool = False
+    command: str | None = None
+    args: list[_Scalar] | None = None
+    env: dict[str, _Scalar] | None = None
+    env_file: str | None = msgspec.field(default=None, name="envFile")
+    cwd: str | None = None
+    url: str | None = None
+    headers: dict[str, _Scalar] | None = None
+    # Codex expands nothing, and names variables with these instead.
+    env_vars: list[str] = []
+    bearer_token_env_var: str | None = None
+    http_headers: dict[str, _Scalar] = {}
+    env_http_headers: dict[str, str] = {}
+
+    def __post_init__(self) -> None:
+        self.enabled &= not self.disabled
+
+    @property
+    def words(self) -> list[str]:
+        return [self.command or "", *map(as_text, self.args or ())]
+
+    @property
+    def gate_name(self) -> str | None:
+        """The policy's name for it, if the client starts it through `shutgate mcp`."""
+        words = self.words
+        for index, word in enumerate(words[:-2]):
+            if re.fullmatch(r"shutgate([@=\[].*)?", os.path.basename(word)) and words[index + 1] == "mcp":
+                return words[index + 2]
+        return None
+
+
+def as_text(value: _Scalar) -> str:
+    return value if isinstance(value, str) else "" if value is None else json.dumps(value)
+
+
+class ClientConfig(Struct):
+    path: str
+    text: str
+    servers: list[ClientServer]
+
+    @property
+    def is_toml(self) -> bool:
+        return self.path.endswith(".toml")
+
+    @property
+    def project(self) -> str:
+        """The folder in which the client starts its servers, if this is a project's config."""
+        folder = os.path.dirname(os.path.abspath(self.path))
+        return os.path.dirname(folder) if os.path.basename(folder) in map(os.path.dirname, _IN_PROJECTS) else folder
+
+    def repointed(self, reaches: Mapping[tuple[tuple[str, ...], str], dict[str, Json]]) -> str:
+        """The text with each of these servers, by section and name, reached in a new way."""
+        return (_repoint_toml if self.is_toml else _repoint_json)(self.text, reaches)
+
+
+def project_configs(folder: str) -> list[str]:
+    """Those in the policy's folder, and in each above it within its repository."""
+    folders, top = [folder], top_level(folder)
+    while top and os.path.realpath(folders[-1]).startswith(os.path.join(top, "")) and len(folders) < 64:
+        folders.append(os.path.dirname(folders[-1]))
+    return [path for each in folders for name in _IN_PROJECTS if os.path.exists(path := os.path.join(each, name))]
+
+
+def read_config(path: str) -> ClientConfig:
+    """Raises PolicyError, with the place."""
+    config = ClientConfig(path, read_text(path), [])
+    data = _parse_toml(config) if config.is_toml else _parse_json(config)
+    if type(data) is not dict:
+        raise trouble(path, "This is not an MCP client's config.", "It should be an object with `mcpServers`.")
+    sections: dict[tuple[str, ...], Json] = {
+        keys: found for keys in _SECTIONS if (found := _dig(data, keys)) is not None
+    }
+    if not sections:
+        sections[()] = {n: s for n, s in data.items() if type(s) is dict and s.keys() & {"command", *_URL_KEYS}}
+    for section, entries in sections.items():
+        if type(entries) is not dict:
+            raise trouble(path, f"`{'.'.join(section)}` is not an object.", "It should give each server by its name.")
+        offset = config.text.find(section[-1]) if section else 0
+        for name, entry in entries.items():
+            place = re.compile(rf'["\'.]{re.escape(name)}["\'\].]').search(config.text, max(0, offset))
+            line = config.text.count("\n", 0, place.start() if place else 0) + 1
+            config.servers.append(_server(path, entry, {"name": name, "section": section, "line": line}))
+    return config
+
+
+def _dig(data: Json, keys: tuple[str, ...]) -> Json:
+    for key in keys:
+        data = data.get(key) if type(data) is dict else None
+    return data
+
+
+def _server(path: str, entry: Json, place: dict[str, Any]) -> ClientServer:
+    about = f"In the server `{place['name']}`"
+    if type(entry) is not dict:
+        raise trouble(path, f"{about}: this is not an object.", line=place["line"])
+    url = next((entry[key] for key in _URL_KEYS if entry.get(key)), None)
+    try:
+        server = msgspec.convert(entry | place | {"url": url}, ClientServer)
+    except msgspec.ValidationError as error:
+        raise trouble(path, f"{about}: {error}.", line=place["line"]) from None
+    if server.enabled and bool(server.command) == bool(server.url):
+        raise trouble(path, f"{about}: there must be either a `command` or a `url`.", line=place["line"])
+    return server
+
+
+def _parse_toml(config: ClientConfig) -> Json:
+    try:
+        return tomllib.loads(config.text)
+    except (tomllib.TOMLDecodeError, RecursionError) as error:
+        line = re.search(r"at line ([0-9]+)", str(error))
+        last = config.text.rstrip().count("\n") + 1
+        raise trouble(config.path, f"This is not valid TOML: {error}.", line=int(line[1]) if line else last) from None
+
+
+def _parse_json(config: ClientConfig) -> Json:
+    plain = _plain_json(config.text)
+    try:
+        parse_json(plain.encode())
+    except ValueError as error:
+        raise bad_json(error, config.path, "Check the commas, brackets and quotes.") from None
+    return json.loads(plain)
+
+
+def _plain_json(text: str) -> str:
+    """With comments and trailing commas blanked out, so that everything else keeps its place."""
+
+    def blank(found: re.Match[str]) -> str:
+        return found[0] if found[0].startswith('"') else re.sub(r"[^\r\n]", " ", found[0])
+
+    for unwanted in (r"//[^\n]*|/\*.*?(?:\*/|\Z)", r",(?=\s*+[}\]])"):
+        text = re.sub(f"{_STRING}?|{unwanted}", blank, text, flags=re.DOTALL)
+    return text
+
+
+def _members(plain: str, start: int) -> Iterator[tuple[str, Json, int, int]]:
+    """Each key of the object at `start`, with its value and where that begins and ends."""
+    end, decode = plain.index("{", start) + 1, json.JSONDecoder().raw_decode
+    while key := re.compile(rf"[\s,]*({_STRING})\s*:\s*").match(plain, end):
+        value, end = decode(plain, key.end())
+        yield json.loads(key[1]), value, key.end(), end
+
+
+def _repoint_json(text: str, reaches: Mapping[tuple[tuple[str, ...], str], dict[str, Json]]) -> str:
+    step = indented[1] if (indented := re.search(r'\n([ \t]+)"', text)) else "  "
+    for (section, name), reach in reaches.items():
+        plain, start = _plain_json(text), 0
+        for key in (*section, name):
+            _, entry, start, end = next(member for member in _members(plain, start) if member[0] == key)
+        kept = {key: value for key, value in entry.items() if key not in _REACH and key != "type"}
+        typed = {"type": "stdio"} if "type" in entry else {}
+        fresh = json.dumps(typed | reach | kept, indent=step, ensure_ascii=False)
+        margin = re.match(r"[ \t]*", text[text.rfind("\n", 0, start) + 1 : start])
+        line_end = ("\r\n" if "\r\n" in text else "\n") + (margin[0] if margin else "")
+        text = text[:start] + fresh.replace("\n", line_end) + text[end:]
+    return text
+
+
+def _repoint_toml(text: str, reaches: Mapping[tuple[tuple[str, ...], str], dict[str, Json]]) -> str:
+    import tomlkit
+
+    document = tomlkit.parse(text)
+    for (section, name), reach in reaches.items():
+        entry: Any = document
+        for key in (*section, name):
+            entry = entry[key]
+        for key in (*_REACH, "bearer_token_env_var"):
+            if key in entry and key not in reach:
+                del entry[key]
+        entry.update(reach)
+    return tomlkit.dumps(document)

@@ -1,0 +1,62 @@
+"""`diff` as a review comment. Its text comes from the change under review, so none of it may become markup."""
+
+import re
+from collections.abc import Sequence
+
+from shutgate.policy.diff import Example, Growth
+from shutgate.policy.values import encode_json
+from shutgate.text import visible
+
+_LONGEST = 60_000  # GitHub refuses a comment of more than 65,536 characters
+_LONGEST_ITEM = 2000
+
+
+def headline(found: Sequence[Growth]) -> str:
+    if not found:
+        return "No growth: nothing is permitted that was not permitted before."
+    certain = sum(growth.certain for growth in found)
+    counts = [f"{certain:,} certain"] * bool(certain) + [f"{len(found) - certain:,} possible"] * (certain < len(found))
+    return f"Access {'has' if certain else 'may have'} grown: {', '.join(counts)}."
+
+
+def spell_example(example: Example) -> str:
+    call = f"{example.tool} {encode_json(example.args).decode()}".replace("`", "\\u0060")
+    who = [
+        f"{key} `{value if type(value) is str else ', '.join(value) or '[]'}`" for key, value in example.context.items()
+    ]
+    who += ["in incident mode"] * (example.mode == "incident")
+    before = f"{example.before.outcome} ({example.before.reason})"
+    caller = f" ({', '.join(who)})" if who else ""
+    return f"`{call}`{caller} was {before}, and is now {example.after.outcome}."
+
+
+def markdown(found: Sequence[Growth], file: str) -> list[str]:
+    lines, room = [f"### Shutgate: {headline(found)}", ""], _LONGEST
+    for shown, growth in enumerate(found):
+        facts = [f"For {growth.who}."] * bool(growth.who) + [f"`{file}:{growth.line}`"] * bool(growth.line)
+        item = [f"- **{'Growth' if growth.certain else 'Possible growth'}:** {_escaped(growth.what)}"]
+        item += [f"  - {_escaped(' '.join(facts))}"] * bool(facts)
+        item += [f"  - Example: {_escaped(spell_example(growth.example))}"] if growth.example else []
+        room -= sum(len(line) + 1 for line in item)
+        if room < 0:
+            return [
+                *lines,
+                "",
+                f"**{len(found) - shown:,} more do not fit here.** Run `shutgate diff` to see them all.",
+            ]
+        lines += item
+    return lines
+
+
+def _escaped(text: str) -> str:
+    """Code spans stay. Outside them, what could link or notify someone becomes one, and punctuation is escaped."""
+
+    def escape(found: re.Match[str]) -> str:
+        if found["mark"]:
+            return "&#96;" if found[0] == "`" else f"\\{found[0]}"
+        gap = " " * (found.string[: found.start()][-1:] == "`")  # two spans that touch would be read as one
+        return f"{gap}`{found[0].strip('`')}`"
+
+    text = visible(text)
+    text = text if len(text) <= _LONGEST_ITEM else f"{text[:_LONGEST_ITEM]} (cut short)"
+    return re.sub(r"`[^`]+`|(?<![^\s`])[^\s`]*(?:[@#]|://|www\.)[^\s`]*|(?P<mark>[\\`*_\[\]<>&~|$])", escape, text)

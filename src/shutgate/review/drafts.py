@@ -1,0 +1,224 @@
+"""Drafts the grants that would permit calls, from a trace or from the log. Nothing here edits the policy."""
+
+import re
+import time
+from collections.abc import Iterable
+
+from msgspec import Struct
+
+from shutgate.audit.records import Logged
+from shutgate.audit.redaction import DIGEST_PREFIX
+from shutgate.policy.caller import Caller
+from shutgate.policy.conditions import Compiler
+from shutgate.policy.decision import Decision
+from shutgate.policy.diff.conditions import ANY
+from shutgate.policy.evaluator import Access, Policy
+from shutgate.policy.model import Condition
+from shutgate.policy.permits import Permit
+from shutgate.policy.values import Arguments, Json
+from shutgate.review.names import grantable, looks_like_read, runs_anything
+from shutgate.review.observations import UNKNOWN, Fields
+from shutgate.review.spelling import block, comment, flow, written
+from shutgate.review.widening import Widener
+from shutgate.text import listing, looks_like_name
+
+MOST_DRAFTS = 1000  # an agent chooses the names that it is denied
+_MOST_ARGUMENTS = 64
+_ADVICE = ("unknown_agent", "tenant_not_allowed", "tool_not_reviewed", "grant_expired")
+
+
+class Draft(Struct):
+    """A new entry for the list `section`, or with none, a change to something that the policy already has."""
+
+    name: str
+    calls: int
+    notes: list[str]
+    section: str | None = None  # `allowlist`, `writes` or `routes`
+    role: str | None = None  # None: under `policy`
+    rule: str | None = None  # the grant to change
+    args: dict[str, Json] | None = None  # conditions as they are written
+
+    @property
+    def text(self) -> str:
+        return render([self])
+
+
+def smallest_grant(record: Logged, policy: Policy) -> Draft | None:
+    """What would permit a denied call of the log. None when a grant is not what it lacks."""
+    learner = Learner(policy, time.time())
+    learner.recorded(record)
+    return next(iter(learner.drafts()), None)
+
+
+def render(drafts: Iterable[Draft]) -> str:
+    """New grants as a policy of their own, then changes to existing ones as comments."""
+    lines: list[str] = []
+    role: object = ()
+    section = None
+    for draft in sorted(drafts, key=lambda d: (d.section is None, d.role or "", d.section or "", d.name)):
+        if draft.section is None:
+            lines += ["", *_change(draft)]
+            continue
+        indent = 2 if draft.role is None else 4
+        if draft.role != role:
+            lines += ["policy:"] if draft.role is None else ["roles:"] * (not role) + [f"  {flow(draft.role)}:"]
+        if (draft.role, draft.section) != (role, section):
+            lines.append(f"{' ' * indent}{draft.section}:")
+        role, section = draft.role, draft.section
+        lines += _entry(draft, indent + 2)
+    return "\n".join(lines).strip("\n") + "\n"
+
+
+def _count(draft: Draft) -> str:
+    return f"{draft.calls:,} call{'s' * (draft.calls != 1)}"
+
+
+def _entry(draft: Draft, indent: int) -> list[str]:
+    lines = [
+        comment(" ".join([f"{_count(draft)}.", *draft.notes]), indent),
+        f"{' ' * indent}- {flow(draft.name)}{':' * (draft.args is not None)}",
+    ]
+    if draft.args is not None:
+        lines += [f"{' ' * indent}    args:{'' if draft.args else ' {}'}", *block(draft.args, indent + 6)]
+    return lines
+
+
+def _change(draft: Draft) -> list[str]:
+    lines = [f"{draft.rule + ': ' if draft.rule else ''}`{draft.name}` was denied in {_count(draft)}.", *draft.notes]
+    return list(map(comment, lines + (["In its `args`, write:", *block(draft.args, 2)] if draft.args else [])))
+
+
+class _Looser(Struct):
+    """An existing grant, and what its conditions would have to become."""
+
+    permit: Permit
+    conditions: dict[str, Condition]
+    calls: int = 0
+    stuck: set[str] = set()
+    unkept: set[str] = set()
+
+
+class Learner:
+    def __init__(self, policy: Policy, now: float) -> None:
+        self._policy, self._now = policy, now
+        self._granted_to_roles = {grant.name for role, grant in policy.rules.grants() if role}
+        self._new: dict[tuple[str, str | None, bool], Fields] = {}
+        self._looser: dict[tuple[str, str], _Looser] = {}
+        self._advice: dict[tuple[str, str], Draft] = {}
+        self._tools: set[str] = set()
+        self._unkept = False
+        self.calls = 0
+        self.left_out = 0  # calls with names that no policy could hold, or past the most drafts
+
+    def traced(self, tool: str, access: Access, args: Arguments) -> None:
+        self.calls += 1
+        verdict = self._policy.decide(tool, access, args, self._now, blocks=False)
+        if verdict.decision.outcome == "deny":
+            self._denied(tool, access, args, verdict.decision, verdict.permit)
+
+    def recorded(self, record: Logged) -> None:
+        """The log keeps few values, so those that it digested are unknown here."""
+        if record["event"] != "decision" or record["outcome"] != "deny":
+            return
+        access = self._policy.access(Caller(record["agent"], record["tenant"], record.get("user")))
+        if record["reason"] == "route_not_allowed" and record.get("route") in self._policy.rules.routes:
+            self.calls += 1
+            if self._policy.decide_route(record["route"], access, self._now).decision.reason == record["reason"]:
+                self._ungranted(record["route"], access, {}, route=True)
+        elif record["tool"] and record["reason"] in ("tool_not_allowed", "argument_not_allowed", *_ADVICE):
+            self.calls += 1
+            self._unkept = True
+            kept = record.get("args") or {}
+            args = {name: _kept(value) for name, value in kept.items() if not _digested(name) and name != "(more)"}
+            verdict = self._policy.decide(record["tool"], access, {}, self._now, blocks=False)
+            if verdict.permit is None or verdict.decision.reason == "grant_expired":
+                self._denied(record["tool"], access, args, verdict.decision, None)
+            elif verdict.permit.grant.args is not None:
+                failed = re.match(r"The argument `([^`]+)` .* must be", record.get("detail") or "")
+                self._loosen(verdict.permit, access, args, failed[1] if failed else None)
+
+    def _denied(self, tool: str, access: Access, args: Arguments, decision: Decision, permit: Permit | None) -> None:
+        room = tool in self._tools or (len(self._tools) < MOST_DRAFTS and grantable(tool) and not _digested(tool))
+        if not room:
+            self.left_out += 1
+            return
+        self._tools.add(tool)
+        if decision.reason == "tool_not_allowed":
+            self._ungranted(tool, access, args, route=False)
+        elif decision.reason == "argument_not_allowed" and permit:
+            self._loosen(permit, access, args, None)
+        elif decision.reason in _ADVICE:
+            draft = Draft(tool, 0, [decision.detail], rule=decision.rule)
+            self._advice.setdefault((tool, decision.reason), draft).calls += 1
+
+    def _role(self, name: str, access: Access) -> str | None:
+        """Of the caller's roles, the one that fewest agents share."""
+        agents = (self._policy.rules.agents or {}).values()
+        if not access.roles and name in self._granted_to_roles:
+            return "new-role"
+        return min(sorted(access.roles), key=lambda role: sum(role in a.roles for a in agents), default=None)
+
+    def _ungranted(self, name: str, access: Access, args: Arguments, route: bool) -> None:
+        key = name, self._role(name, access), route
+        (self._new.get(key) or self._new.setdefault(key, Fields())).add(args)
+
+    def _loosen(self, permit: Permit, access: Access, args: Arguments, failed: str | None) -> None:
+        named = dict.fromkeys(permit.checks, ANY) | (permit.grant.args or {})
+        looser = self._looser.setdefault((permit.rule, permit.tool), _Looser(permit, named))
+        room = len(looser.conditions) < len(named) + _MOST_ARGUMENTS
+        given = {k: v for k, v in args.items() if k in looser.conditions or (room and looks_like_name(k))}
+        widener = Widener(Compiler(self._policy.ground, permit.grant.kind == "write"), access)
+        looser.conditions, stuck = widener.fields(looser.conditions, given)
+        looser.calls += 1
+        looser.stuck |= stuck
+        if failed in named and args.get(failed) is UNKNOWN:
+            looser.unkept.add(failed)
+
+    def drafts(self) -> list[Draft]:
+        new = [self._new_draft(*key, seen) for key, seen in self._new.items()]
+        changed = [draft for looser in self._looser.values() if (draft := _looser_draft(looser))]
+        return [*new, *changed, *self._advice.values()]
+
+    def _new_draft(self, name: str, role: str | None, route: bool, seen: Fields) -> Draft:
+        notes = [] if role is None or role in self._policy.rules.roles else ["The role is new: give it to the caller."]
+        if route:
+            return Draft(name, seen.count, notes, "routes", role)
+        policy, pin, conditions = self._policy, self._policy.lock.pin(name), seen.conditions()
+        is_read = bool(pin and pin.read) or name in self._granted_to_roles
+        if name in policy.writes or not (is_read or looks_like_read(name, pin)):
+            section = "writes"
+        else:
+            section = "allowlist"
+            notes += [] if is_read else ["It looks like a read; if it changes anything, move it to `writes`."]
+        if runs_anything(name, pin):
+            notes.append("It seems to run whatever it is given: prefer a narrower tool.")
+        if pin is None and policy.lock.covers(name):
+            notes.append(f"It also needs `shutgate lock --accept {name}`.")
+        if self._unkept and ANY in (conditions or {}).values():
+            notes.append("The log keeps no refused values, so narrow each `any`.")
+        args = None if conditions is None else {key: written(condition) for key, condition in conditions.items()}
+        return Draft(name, seen.count, notes, section, role, args=args)
+
+
+def _looser_draft(looser: _Looser) -> Draft | None:
+    permit, notes = looser.permit, []
+    before = dict.fromkeys(permit.checks, ANY) | (permit.grant.args or {})
+    args = {name: written(c) for name, c in looser.conditions.items() if c != before.get(name)}
+    if looser.stuck:
+        notes.append(f"No small change admits the values of {_names(looser.stuck)}: the grant may be doing its job.")
+    if looser.unkept:
+        notes.append(f"The log keeps no refused value of {_names(looser.unkept)}, unless the grant's `log` names it.")
+    return Draft(permit.tool, looser.calls, notes, rule=permit.rule, args=args or None) if args or notes else None
+
+
+def _names(names: set[str]) -> str:
+    return listing([f"`{name}`" for name in sorted(names)], "and")
+
+
+def _digested(value: Json) -> bool:
+    inside = value.values() if type(value) is dict else value if type(value) is list else None
+    return any(map(_digested, inside)) if inside else type(value) is str and value.startswith(DIGEST_PREFIX)
+
+
+def _kept(value: Json) -> Json:
+    return UNKNOWN if _digested(value) else value

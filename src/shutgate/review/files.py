@@ -1,0 +1,34 @@
+"""Reads and replaces the user's files, so that a failure names the file and loses nothing."""
+
+import os
+import tempfile
+
+from shutgate.policy.document import MAX_FILE_BYTES, decode
+from shutgate.policy.errors import PolicyError, Problem
+
+
+def trouble(path: str, problem: str, fix: str = "", line: int = 1) -> PolicyError:
+    return PolicyError([Problem(path, line, 1, problem, fix)])
+
+
+def read_text(path: str) -> str:
+    try:
+        with open(path, "rb") as file:
+            return decode(file.read(MAX_FILE_BYTES + 1), path)
+    except OSError as error:
+        raise trouble(path, f"The file cannot be read: {error.strerror}.", "Check the path and its mode.") from None
+
+
+def write_file(path: str, data: bytes, mode: int = 0o644, replace: bool = True) -> None:
+    """All of it or nothing. A file that is replaced keeps its mode, and a link stays a link."""
+    real = os.path.realpath(path)
+    try:
+        with tempfile.TemporaryDirectory(prefix=".shutgate-", dir=os.path.dirname(real)) as folder:
+            with open(fresh := os.path.join(folder, "new"), "wb") as file:
+                file.write(data)
+                file.flush()
+                os.fsync(file.fileno())
+            os.chmod(fresh, os.stat(real).st_mode if os.path.exists(real) else mode)
+            (os.replace if replace else os.link)(fresh, real)
+    except OSError as error:
+        raise trouble(path, f"The file cannot be written: {error.strerror}.", "It is as it was.") from None

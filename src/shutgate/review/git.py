@@ -1,0 +1,87 @@
+"""A policy and its lock as they stand in a file or in a git revision."""
+
+import os
+import subprocess
+
+from msgspec import Struct
+from msgspec.structs import replace
+
+from shutgate.policy.errors import PolicyError
+from shutgate.policy.evaluator import Policy
+from shutgate.policy.lock import LOCK_NAME
+from shutgate.policy.source import Source
+
+NOTHING = b"policy:\n"  # a policy that grants nothing
+
+
+class NoVersion(Exception):
+    """A name gives no policy. The message says why."""
+
+
+class Version(Struct, frozen=True):
+    source: Source
+    revision: str | None = None
+
+    def validate(self) -> None:
+        """Raises PolicyError, naming the revision along with each place."""
+        try:
+            Policy(self.source, environ={})
+        except PolicyError as error:
+            prefix = f"{self.revision}:" if self.revision else ""
+            raise PolicyError(replace(each, file=prefix + each.file) for each in error.problems) from None
+
+
+def git(folder: str, *words: str, input: bytes = b"") -> bytes | None:
+    """Its output, or None if it fails or is not installed."""
+    # Hooks are given these, relative to a folder that may not be ours.
+    environ = {name: value for name, value in os.environ.items() if name not in ("GIT_DIR", "GIT_WORK_TREE")}
+    try:
+        done = subprocess.run(["git", "-C", folder, *words], input=input, capture_output=True, env=environ)
+    except (OSError, ValueError):
+        return None
+    return done.stdout if done.returncode == 0 else None
+
+
+def find_version(name: str, policy_path: str) -> Version:
+    """`name` is a policy, a folder with one, or a revision of the repository that `policy_path` is in."""
+    path = os.path.abspath(policy_path)
+    folder, file = os.path.split(path)
+    tree = git(folder, "rev-parse", "--verify", "--quiet", "--end-of-options", f"{name}^{{tree}}")
+    if os.path.exists(name):
+        # Otherwise a change could add a file named `main`, and be compared with itself.
+        if tree:
+            raise NoVersion(f"`{name}` is both a file and a git revision. Write `./{name}`, or the commit's id.")
+        return Version(Source.read(os.path.join(name, file) if os.path.isdir(name) else name))
+    if not tree:
+        fix = "Check the spelling; a shallow clone may need `git fetch` first."
+        raise NoVersion(f"`{name}` is neither a file nor a revision of a git repository at {folder}. {fix}")
+    prefix = tree.strip() + b":" + (git(folder, "rev-parse", "--show-prefix") or b"").rstrip(b"\n")
+    policy, lock = (_blob(folder, prefix + os.fsencode(each), f"{name}:{each}") for each in (file, LOCK_NAME))
+    return Version(Source(path, NOTHING if policy is None else policy, lock), name)
+
+
+def _blob(folder: str, spec: bytes, shown: str) -> bytes | None:
+    head, _, body = (git(folder, "cat-file", "--batch", "--follow-symlinks", input=spec + b"\n") or b"").partition(
+        b"\n"
+    )
+    if head.endswith(b" missing"):
+        return None
+    if head.split()[1:2] != [b"blob"]:
+        raise NoVersion(f"`{shown}` cannot be read from git: it is not a file inside the repository.")
+    return body[:-1]
+
+
+def top_level(folder: str) -> str | None:
+    found = git(folder, "rev-parse", "--show-toplevel")
+    return os.fsdecode(found.rstrip(b"\n")) if found else None
+
+
+def keep_out_of_commits(pattern: str, folder: str) -> None:
+    """Adds to this clone's own list of ignored files, if the folder is in a repository."""
+    if found := git(folder, "rev-parse", "--git-path", "info/exclude"):
+        path = os.path.join(folder, os.fsdecode(found.rstrip(b"\n")))
+        os.makedirs(os.path.dirname(path), exist_ok=True)
+        with open(path, "a+b") as file:
+            file.seek(0)
+            if pattern.encode() not in file.read().splitlines():
+                file.write(f"\n{pattern}\n".encode())

@@ -1,0 +1,155 @@
+"""Sums up the values that an argument took, in bounded memory, as a condition that all of them pass."""
+
+import os
+import re
+from decimal import Decimal
+
+from shutgate.policy.addresses import email_domain, split_url
+from shutgate.policy.diff.conditions import ANY
+from shutgate.policy.model import TOP, Condition
+from shutgate.policy.values import NUMBERS, Json, canonical, exact
+
+UNKNOWN = object()  # a value that the log did not keep
+_MOST_LISTED = 8
+_REPEATS = 3  # on average, before values are taken for a fixed list and copied into a draft
+_MOST_FIELDS = 64
+_DEEPEST = 6
+_NAME = re.compile(r"[^\x00-\x1f\x7f-\x9f]{1,256}")
+_WORD = re.compile(r"[A-Za-z][A-Za-z_-]{0,23}")
+_TOKEN = re.compile(r"[A-Za-z0-9_.:/-]{1,128}")
+_DATE = "[0-9]{4}-[0-9]{2}-[0-9]{2}"
+_CLASSES = {"A-Z": re.compile("[A-Z]"), "a-z": re.compile("[a-z]"), "0-9": re.compile("[0-9]")}
+
+
+class Fields:
+    """The objects seen in one place: a call's arguments, or an argument that is an object."""
+
+    def __init__(self, depth: int = 0) -> None:
+        self.count = 0
+        self._depth = depth
+        self._fields: dict[str, Observed] | None = {}  # None: too many names, or ones that a policy cannot spell
+
+    def add(self, value: dict[str, Json]) -> None:
+        self.count += 1
+        for name, item in value.items():
+            if self._fields is not None and name not in self._fields:
+                self._fields[name] = Observed(self._depth + 1)
+                if len(self._fields) > _MOST_FIELDS or not _NAME.fullmatch(name):
+                    self._fields = None
+            if self._fields is not None and item is not None:
+                self._fields[name].add(item)
+
+    def conditions(self) -> dict[str, Condition] | None:
+        if self._fields is None:
+            return None
+        return {name: seen.condition(optional=seen.count < self.count) for name, seen in self._fields.items()}
+
+
+class Observed:
+    def __init__(self, depth: int = 0) -> None:
+        self.count = 0
+        self._depth = depth
+        self._kinds: set[type] = set()
+        self._nulls = False
+        self._longest = 0
+        self._bounds: tuple[Decimal, Decimal] | None = None
+        self._flags: set[bytes] = set()
+        self._texts = _Texts()
+        self._items: Observed | None = None
+        self._object = Fields(depth)
+
+    def add(self, value: Json) -> None:
+        kind = Decimal if type(value) in NUMBERS else type(value) if self._depth < _DEEPEST else object
+        if value is None:
+            self._nulls = True
+            return
+        self.count += 1
+        self._kinds.add(kind)
+        if kind is Decimal:
+            low, high = self._bounds or (exact(value), exact(value))
+            self._bounds = min(low, exact(value)), max(high, exact(value))
+        elif kind is bool:
+            self._flags.add(canonical(value))
+        elif kind is str:
+            self._longest = max(self._longest, len(value))
+            self._texts.add(value)
+        elif kind is list:
+            self._longest = max(self._longest, len(value))
+            for item in value:
+                self._items = self._items or Observed(self._depth + 1)
+                self._items.add(item)
+        elif kind is dict:
+            self._object.add(value)
+
+    def condition(self, optional: bool = False) -> Condition:
+        parts = self._parts() if len(self._kinds) == 1 else {}
+        return Condition(at=TOP, optional=optional or self._nulls, **parts) if parts else ANY
+
+    def _parts(self) -> dict[str, Json]:
+        if self._bounds:
+            return {"min": self._bounds[0], "max": self._bounds[1]}
+        if self._flags:
+            return {"one_of": frozenset(self._flags)}
+        if str in self._kinds:
+            return self._texts.parts(self.count) or {"max_length": _rounded(self._longest)}
+        if list in self._kinds:
+            return {"max_length": self._longest, "each": self._items.condition() if self._items else ANY}
+        fields = self._object.conditions() if dict in self._kinds else None
+        return {} if fields is None else {"fields": fields}
+
+
+class _Texts:
+    """Each reading of the strings is kept until one of them does not fit it. Free text and ids are never kept."""
+
+    def __init__(self) -> None:
+        self._fitting: dict[str, set[str]] = {name: set() for name in ("word", "url", "domain", "date", "token")}
+        self._folder: str | None = ""
+
+    def add(self, text: str) -> None:
+        for reading in [*self._fitting]:
+            found = _reading(reading, text)
+            self._fitting[reading].update(found or ())
+            if found is None or len(self._fitting[reading]) > _MOST_LISTED:
+                del self._fitting[reading]
+        if self._folder is not None and text.startswith("/") and not re.search(r"[\x00*$]|\.\.", text):
+            self._folder = os.path.commonpath([self._folder or os.path.dirname(text), text])
+        else:
+            self._folder = None
+
+    def parts(self, count: int) -> dict[str, Json]:
+        fitting = self._fitting
+        if "word" in fitting and count >= _REPEATS * len(fitting["word"]):
+            return {"one_of": frozenset(map(canonical, fitting["word"]))}
+        if "url" in fitting:
+            schemes, hosts = zip(*(origin.split("://") for origin in fitting["url"]), strict=True)
+            return {"host": frozenset(hosts), "schemes": frozenset(schemes)}
+        if "domain" in fitting:
+            return {"domain": frozenset(fitting["domain"])}
+        if self._folder and self._folder != "/":
+            return {"under": frozenset([self._folder])}
+        if "date" in fitting:
+            return {"matches": _DATE}
+        if "token" in fitting:
+            return {"matches": f"[{''.join(sorted(fitting['token'], key=lambda part: (part == '-', part)))}]{{1,128}}"}
+        return {}
+
+
+def _reading(reading: str, text: str) -> list[str] | None:
+    if reading == "word":
+        return [text] if _WORD.fullmatch(text) else None
+    if reading == "url":
+        url = split_url(text)
+        return url and [f"{url[0]}://{url[1]}{url[2] and ':'}{url[2]}"]
+    if reading == "domain":
+        domain = email_domain(text)
+        return None if domain is None else [domain]
+    if reading == "date":
+        return [] if re.fullmatch(_DATE, text) else None
+    if not _TOKEN.fullmatch(text):
+        return None
+    return [name for name, found in _CLASSES.items() if found.search(text)] + [c for c in "_.:/-" if c in text]
+
+
+def _rounded(length: int) -> int:
+    """Up to a round number, since the next text will not be just as long."""
+    return next(most for most in (100, 500, 2000, 10_000, 100_000, length) if most >= length)
