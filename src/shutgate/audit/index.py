@@ -7,24 +7,36 @@ match, and it keeps counts of decisions for charts. Records after the last whole
 from collections import Counter
 from collections.abc import Iterable
 from datetime import datetime
+from operator import attrgetter
 from typing import Literal
 
 import msgspec
 from msgspec import Struct
 
 from shutgate.store import Store, Transaction
+from shutgate.store.errors import Busy
 
 SPAN = 1024
-TERMS = ("run_id", "agent", "tenant", "user", "tool", "route", "event", "outcome", "reason")
+TERMS = ("run_id", "agent", "tenant", "user", "tool", "route", "event", "outcome", "reason", "kind")
 
-# `outcome` counts by outcome and minute; the others by tool or route (`reason`: by reason) and hour.
-Tally = Literal["outcome", "reason", "denied", "permitted"]
+# `outcome` counts decisions by outcome and minute, and `alert` alerts by kind and minute.
+# The others count decisions by tool or route (`reason`: by reason) and hour.
+Tally = Literal["outcome", "alert", "reason", "denied", "permitted"]
 _Counts = Counter[tuple[str, int, str]]
+_LAST_SPAN = "SELECT max(span) FROM spans"
+_TERMS_AT_ONCE = 500
+_SETTLE_SECONDS = 0.1
 
 
-class _Summary(Struct, gc=False):
+class _Data(Struct, frozen=True, gc=False):
+    kind: str | None = None  # of an alert
+    anchors: str | None = None  # of a pruning
+
+
+class Summary(Struct, gc=False):
     time: datetime
     event: str
+    policy: str | None = None
     run_id: str | None = None
     agent: str | None = None
     tenant: str | None = None
@@ -33,9 +45,11 @@ class _Summary(Struct, gc=False):
     route: str | None = None
     outcome: str | None = None
     reason: str | None = None
+    data: _Data = _Data()
 
 
-_decode = msgspec.json.Decoder(_Summary).decode
+_decode = msgspec.json.Decoder(Summary).decode
+_GETTERS = {field: attrgetter("data.kind" if field == "kind" else field) for field in TERMS}
 
 
 def term(field: str, value: str) -> str:
@@ -44,72 +58,125 @@ def term(field: str, value: str) -> str:
 
 def indexed_until(store: Store) -> int:
     """The first seq that the index does not cover."""
-    ((last,),) = store.read("SELECT max(span) FROM spans")
-    return 0 if last is None else (int(last) + 1) * SPAN
+    return _after(store.read(_LAST_SPAN)[0][0])
+
+
+def _after(span: int | None) -> int:
+    return 0 if span is None else (int(span) + 1) * SPAN
 
 
 def extend(store: Store, most_spans: int = 64) -> bool:
     """Indexes the spans that have been completed. Returns whether more are left."""
-    start = indexed_until(store)
+    ((last_span, last),) = store.read(f"SELECT ({_LAST_SPAN}), (SELECT max(seq) FROM records)")
+    start = _after(last_span)
+    if (last or 0) < start + SPAN:
+        return False
+    try:
+        end = store.settled_seq(_SETTLE_SECONDS)
+    except Busy:  # a commit that is still under way may belong in this span
+        return False
     for _ in range(most_spans):
-        first = store.read("SELECT seq FROM records WHERE seq >= ? ORDER BY seq LIMIT 1", (start,))
-        span = first[0][0] // SPAN if first else start // SPAN
-        start = (span + 1) * SPAN
-        later = store.read("SELECT body FROM records WHERE seq >= ? ORDER BY seq LIMIT 1", (start,))
-        settle = store.database.settle_seconds
-        if not later or (settle and any(s.time.timestamp() > store.now() - settle for s in _summaries(later))):
+        ((first,),) = store.read("SELECT min(seq) FROM records WHERE seq >= ?", (start,))
+        if first is None or _after(first // SPAN) > end:
             return False
-        _index(store, span)
+        start = _index(store, start, first // SPAN)
     return True
 
 
-def _index(store: Store, span: int) -> None:
-    sql = "SELECT body FROM records WHERE seq >= ? AND seq < ?"
-    summaries = _summaries(store.read(sql, (span * SPAN, (span + 1) * SPAN)))
-    times = [summary.time for summary in summaries] or [datetime.now().astimezone()]
-    terms = [(term(f, v), span) for f in TERMS for v in {getattr(s, f) for s in summaries} if v is not None]
-    counts = [(*key, count) for key, count in sorted(_count(summaries).items())]
+def _index(store: Store, start: int, span: int) -> int:
+    """Returns where the index now ends. It grows only from `start`, so it has no holes whoever else is at work."""
+    found = _read(store, span * SPAN, _after(span))
+    terms = [(each, span) for each in _terms(found)]
+    counts = [(*key, count) for key, count in sorted(_count(found).items())]
 
-    def save(tx: Transaction) -> None:
-        row = (span, min(times).timestamp(), max(times).timestamp())
-        if tx.execute("INSERT INTO spans VALUES (?, ?, ?) ON CONFLICT DO NOTHING", row):
-            tx.execute_many("INSERT INTO span_terms VALUES (?, ?)", terms)
-            add = "ON CONFLICT (kind, start, name) DO UPDATE SET count = tallies.count + excluded.count"
-            tx.execute_many(f"INSERT INTO tallies VALUES (?, ?, ?, ?) {add}", counts)
+    def save(tx: Transaction) -> int:
+        tx.lock(b"index")
+        if (reached := _after(tx.rows(_LAST_SPAN)[0][0])) != start:
+            return reached
+        tx.execute_many("INSERT INTO spans VALUES (?, ?, ?)", [(span, *_times(found))])
+        tx.execute_many("INSERT INTO span_terms VALUES (?, ?) ON CONFLICT DO NOTHING", terms)
+        add = "ON CONFLICT (kind, start, name) DO UPDATE SET count = tallies.count + excluded.count"
+        tx.execute_many(f"INSERT INTO tallies VALUES (?, ?, ?, ?) {add}", counts)
+        return _after(span)
 
-    store.write(save)
+    return store.write(save)
 
 
-def _summaries(rows: Iterable[tuple[str, ...]]) -> list[_Summary]:
-    summaries = []
-    for (body,) in rows:
+def covers(store: Store, span: int, found: list[Summary]) -> bool:
+    """Whether a search would read this span for each of these records."""
+    earliest, latest = _times(found)
+    if not store.read("SELECT 1 FROM spans WHERE span = ? AND earliest <= ? AND latest >= ?", (span, earliest, latest)):
+        return not found
+    terms = _terms(found)
+    for at in range(0, len(terms), _TERMS_AT_ONCE):
+        some = terms[at : at + _TERMS_AT_ONCE]
+        sql = f"SELECT count(*) FROM span_terms WHERE span = ? AND term IN ({', '.join('?' * len(some))})"
+        if store.read(sql, (span, *some)) != [(len(some),)]:
+            return False
+    return True
+
+
+def rebuild(store: Store) -> None:
+    """From the records that the store still has, so the counts of archived ones are lost."""
+
+    def clear(tx: Transaction) -> None:
+        tx.lock(b"index")
+        for table in ("spans", "span_terms", "tallies"):
+            tx.execute(f"DELETE FROM {table}")
+
+    store.write(clear)
+    while extend(store):
+        pass
+
+
+def summaries(bodies: Iterable[str]) -> list[Summary]:
+    found = []
+    for body in bodies:
         try:
-            summaries.append(_decode(body))
-        except (ValueError, TypeError, msgspec.MsgspecError):
+            found.append(_decode(body))
+        except (ValueError, TypeError, RecursionError, msgspec.MsgspecError):
             continue  # a damaged record, which `verify` reports
-    return summaries
+    return found
 
 
-def _count(summaries: list[_Summary]) -> _Counts:
-    decisions = Counter(
-        (int(s.time.timestamp()) // 60 * 60, s.outcome or "", s.reason or "", s.tool or s.route or "")
-        for s in summaries
-        if s.event == "decision"
+def _read(store: Store, start: int, end: int = 2**62) -> list[Summary]:
+    return summaries(
+        body for (body,) in store.read("SELECT body FROM records WHERE seq >= ? AND seq < ?", (start, end))
     )
-    counts: _Counts = Counter()
-    for (minute, outcome, reason, name), count in decisions.items():
-        counts["outcome", minute, outcome] += count
-        counts["reason", minute // 3600 * 3600, reason] += count
-        counts["denied" if outcome == "deny" else "permitted", minute // 3600 * 3600, name] += count
+
+
+def _terms(found: list[Summary]) -> list[str]:
+    return [
+        term(field, value) for field, get in _GETTERS.items() for value in set(map(get, found)) if value is not None
+    ]
+
+
+def _times(found: list[Summary]) -> tuple[float, float]:
+    times = [summary.time.timestamp() for summary in found] or [0.0]
+    return min(times), max(times)
+
+
+def _count(found: list[Summary]) -> _Counts:
+    def minute(summary: Summary) -> int:
+        return int(summary.time.timestamp()) // 60 * 60
+
+    counts: _Counts = Counter(("alert", minute(s), s.data.kind or "") for s in found if s.event == "alert")
+    decisions = Counter(
+        (minute(s), s.outcome or "", s.reason or "", s.tool or s.route or "") for s in found if s.event == "decision"
+    )
+    for (start, outcome, reason, name), count in decisions.items():
+        counts["outcome", start, outcome] += count
+        counts["reason", start // 3600 * 3600, reason] += count
+        counts["denied" if outcome == "deny" else "permitted", start // 3600 * 3600, name] += count
     return counts
 
 
 def tallies(store: Store, kind: Tally, since: float = 0.0, step_seconds: int = 0) -> Counter[tuple[int, str]]:
-    """Decisions by the start of their step and their name, from the minute or hour that holds `since`.
+    """Counts by the start of their step and their name, from the minute or hour that holds `since`.
 
     A step is a multiple of the tally's own minute or hour. With none, all time is one step that starts at 0.
     """
-    grain, step = 60 if kind == "outcome" else 3600, step_seconds or 2**40
+    grain, step = 60 if kind in ("outcome", "alert") else 3600, step_seconds or 2**40
     first = int(since) // grain * grain
     sql = (
         f"SELECT start / {step:d} * {step:d}, name, sum(count) FROM tallies WHERE kind = ? AND start >= ? GROUP BY 1, 2"
@@ -121,8 +188,7 @@ def tallies(store: Store, kind: Tally, since: float = 0.0, step_seconds: int = 0
         found = Counter({(start, name): int(count) for start, name, count in store.read(sql, (kind, first))})
         if indexed_until(store) == covered:  # else another process has just counted part of the tail
             break
-    tail = _count(_summaries(store.read("SELECT body FROM records WHERE seq >= ?", (covered,))))
-    for (each, start, name), count in tail.items():
+    for (each, start, name), count in _count(_read(store, covered)).items():
         if each == kind and start >= first:
             found[start // step * step, name] += count
     return found

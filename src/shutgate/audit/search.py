@@ -6,7 +6,7 @@ from typing import Any
 
 from msgspec import Struct
 
-from shutgate.audit import index, records
+from shutgate.audit import chains, index, records
 from shutgate.audit.records import Logged
 from shutgate.audit.redaction import Redactor
 from shutgate.policy.arguments import copy_arguments
@@ -29,6 +29,7 @@ class Query(Struct, frozen=True, kw_only=True):
     event: str | None = None
     outcome: str | None = None
     reason: str | None = None
+    kind: str | None = None  # of an alert
     since: float | None = None
     until: float | None = None  # exclusive
     value: str | None = None  # an argument's value, kept or digested, as text or as JSON
@@ -38,6 +39,8 @@ class Query(Struct, frozen=True, kw_only=True):
 
 def search(store: Store, query: Query, newest_first: bool = False) -> Iterator[Logged]:
     wanted = {field: value for field in index.TERMS if (value := getattr(query, field)) is not None}
+    if any("\0" in value for value in wanted.values()):  # no name has one, and PostgreSQL cannot be asked
+        return
     values = None if query.value is None else _spellings(store, query.value)
     # LIKE only spares most records from being parsed; the exact comparison follows.
     likes = [_like(encode_json({field: value}).decode()[1:-1]) for field, value in wanted.items()]
@@ -65,7 +68,8 @@ def last_seq(store: Store) -> int:
 
 def _ranges(store: Store, query: Query, wanted: dict[str, str], newest_first: bool) -> list[tuple[int, int]]:
     """The stretches of seq that can hold a match."""
-    low, high = query.after_seq + 1, query.before_seq or last_seq(store) + 1
+    # Rows up to the anchors are archived, and no longer verified, even if they have not all been deleted yet.
+    low, high = max(query.after_seq, chains.end_of(chains.anchors(store))) + 1, query.before_seq or last_seq(store) + 1
     covered = index.indexed_until(store)
     params: list[Any] = [low // index.SPAN, min(high + index.SPAN - 1, covered) // index.SPAN]
     sql = "SELECT span FROM spans WHERE span >= ? AND span < ?"

@@ -1,24 +1,20 @@
 """Proves the log whole: every hash follows from the one before, and a checkpoint's records are still there."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Sequence
+from itertools import groupby
 
 import msgspec
 from msgspec import Struct
 
-from shutgate.audit import snapshots
+from shutgate.audit import chains, index, snapshots
+from shutgate.audit.archive import Archive, End, KeptPolicy
+from shutgate.audit.chains import Head, Walk
+from shutgate.audit.snapshots import Snapshot
 from shutgate.policy.source import digest_of
-from shutgate.store import Store
-from shutgate.store.chain import GENESIS, link
+from shutgate.store import Store, StoreError
 from shutgate.text import format_time
 
-_PAGE = 2000
-_MOST_FAULTS = 20
-
-
-class Head(Struct, frozen=True):
-    chain: int
-    seq: int
-    hash: str
+Progress = Callable[[int], None]  # is told the seq that has been reached
 
 
 class Checkpoint(Struct, frozen=True):
@@ -30,18 +26,86 @@ class Checkpoint(Struct, frozen=True):
     heads: list[Head]
 
 
-class Verification(Struct):
-    records: int = 0
-    faults: list[str] = []
-    heads: dict[int, tuple[int, bytes]] = {}
-
-    def fault(self, text: str) -> None:
-        if len(self.faults) < _MOST_FAULTS:
-            self.faults.append(text)
+class Verification(Walk):
+    def __init__(self, store_id: str, checkpoint: Checkpoint | None) -> None:
+        foreign = checkpoint is not None and checkpoint.store != store_id
+        super().__init__(checkpoint.heads if checkpoint and not foreign else ())
+        self.skipped: list[tuple[int, int]] = []  # the first and last seq of archived stretches that were not given
+        self._store_id = store_id
+        if foreign:
+            self.fault("The checkpoint is of another store: this one has been replaced, or the wrong one is named.")
 
     def checkpoint(self, store: Store) -> Checkpoint:
-        heads = [Head(chain, seq, digest.hex()) for chain, (seq, digest) in sorted(self.heads.items())]
-        return Checkpoint(1, store.id, format_time(store.now()), heads)
+        return Checkpoint(1, store.id, format_time(store.now()), self.heads())
+
+    def read_archive(self, archive: Archive, progress: Progress) -> None:
+        if archive.start.store != self._store_id:
+            self.fault(f"{archive.name} is an archive of another store.")
+            return
+        self._join(archive.start.after, archive.name)
+        before, end, kept, named = self.records, None, set[str](), set[str | None]()
+        for number, line in archive.lines():
+            if end is None and isinstance(line, tuple):
+                self.step(*line)
+                named.update(summary.policy for summary in index.summaries([line[2]]))
+                if number % index.SPAN == 0:
+                    progress(line[0])
+            elif end is None and isinstance(line, KeptPolicy):
+                kept.add(self._check_policy(line.snapshot()))
+            elif end is None and isinstance(line, End):
+                end = line
+            else:
+                self.fault(f"Line {number} of {archive.name} has been changed.")
+        if end != End(self.records - before, self.heads()):
+            self.fault(f"{archive.name} does not end as it did: it has been cut or changed.")
+        self._check_named(named - kept)
+
+    def read_store(self, store: Store, progress: Progress) -> None:
+        anchors, indexed, end = chains.anchors(store), index.indexed_until(store), store.settled_seq()
+        self._join(anchors, "The log")
+        named: set[str | None] = set()
+        sealed = None
+        for span, group in groupby(chains.stored(store, chains.end_of(anchors), end), lambda row: row[0] // index.SPAN):
+            rows = list(group)
+            for row in rows:
+                self.step(*row)
+            summaries = index.summaries(row[2] for row in rows)
+            named.update(summary.policy for summary in summaries)
+            sealed = next((s.data.anchors for s in reversed(summaries) if s.event == "prune"), sealed)
+            if span * index.SPAN < indexed and not self.faults and not index.covers(store, span, summaries):
+                where = f"records {rows[0][0]} to {rows[-1][0]}"
+                self.fault(f"The index hides some of {where} from `shutgate log`. Run `shutgate verify --reindex`.")
+            progress(rows[-1][0])
+        if chains.anchors(store) != anchors:
+            raise StoreError(f"The store at {store.location} was pruned while it was being verified. Try again.")
+        if sealed != (chains.seal(anchors) if anchors else None):
+            self.fault("The log does not start where its last `prune` left it: records have been removed.")
+        digests = [digest for (digest,) in store.read("SELECT digest FROM policies")]
+        self._check_named(named - {self._check_policy(each) for d in digests for each in snapshots.find(store, d)})
+
+    def finish(self) -> None:
+        for seq in self.unseen:
+            if any(first <= seq <= last for first, last in self.skipped):
+                self.fault(f"Record {seq} of the checkpoint has been archived. Name its archive too.")
+            else:
+                self.fault(f"Record {seq} is in the checkpoint but not in the log: the log has been cut.")
+
+    def _join(self, after: list[Head], name: str) -> None:
+        reached, start = chains.end_of(self.heads()), chains.end_of(after)
+        if start > reached:
+            self.skipped.append((reached + 1, start))
+        elif after != self.heads():
+            self.fault(f"{name} does not go on from the archive before it, which ends at record {reached}.")
+        self.resume(after)
+
+    def _check_policy(self, snapshot: Snapshot) -> str:
+        if digest_of(snapshot.source, snapshot.variables) != snapshot.digest:
+            self.fault(f"The stored policy {snapshot.digest} has been changed.")
+        return snapshot.digest
+
+    def _check_named(self, absent: Iterable[str | None]) -> None:
+        for digest in sorted(filter(None, absent)):
+            self.fault(f"Records were decided under the policy {digest}, which has been removed.")
 
 
 def parse_checkpoint(data: bytes) -> Checkpoint:
@@ -56,38 +120,16 @@ def parse_checkpoint(data: bytes) -> Checkpoint:
 
 
 def verify(
-    store: Store, checkpoint: Checkpoint | None = None, progress: Callable[[int], None] = lambda seq: None
+    store: Store | None,
+    checkpoint: Checkpoint | None = None,
+    progress: Progress = lambda seq: None,
+    archives: Sequence[Archive] = (),
 ) -> Verification:
-    found = Verification()
-    pinned = {head.seq: head for head in checkpoint.heads} if checkpoint else {}
-    if checkpoint and checkpoint.store != store.id:
-        found.fault("The checkpoint is of another store: this one has been replaced, or the wrong one is named.")
-        pinned = {}
-    for seq, chain, body, digest in _records(store, progress):
-        before, before_hash = found.heads.get(chain, GENESIS)
-        if chain == 0 and seq != before + 1:
-            found.fault(f"Records between {before} and {seq} have been removed.")
-        elif type(body) is not str or link(before, before_hash, body.encode()) != digest:
-            found.fault(f"Record {seq} has been changed, or one before it has been removed.")
-        found.heads[chain] = seq, digest if type(digest) is bytes else b""
-        found.records += 1
-        if seq in pinned and pinned.pop(seq) != Head(chain, seq, found.heads[chain][1].hex()):
-            found.fault(f"Record {seq} is not the one in the checkpoint: the log has been rewritten.")
-    for seq in pinned:
-        found.fault(f"Record {seq} is in the checkpoint but not in the log: the log has been cut.")
-    for (digest,) in store.read("SELECT digest FROM policies"):
-        (snapshot,) = snapshots.find(store, digest)
-        if digest_of(snapshot.source, snapshot.variables) != digest:
-            found.fault(f"The stored policy {digest} has been changed.")
+    """Of the archives, oldest first, and then of the store, which may be left out if there are any."""
+    found = Verification(store.id if store else archives[0].start.store, checkpoint)
+    for archive in sorted(archives, key=lambda archive: chains.end_of(archive.start.after)):
+        found.read_archive(archive, progress)
+    if store:
+        found.read_store(store, progress)
+    found.finish()
     return found
-
-
-def _records(store: Store, progress: Callable[[int], None]) -> Iterator[tuple[int, int, str, bytes]]:
-    after = -(2**63)
-    sql = f"SELECT seq, chain, body, hash FROM records WHERE seq > ? ORDER BY seq LIMIT {_PAGE}"
-    while rows := store.read(sql, (after,)):
-        yield from rows
-        after = rows[-1][0]
-        progress(after)
-        if len(rows) < _PAGE:
-            return

@@ -20,6 +20,7 @@ if TYPE_CHECKING:
 __all__ = ["Receipt", "Store", "StoreError", "Transaction"]
 
 T = TypeVar("T")
+POSTGRES_SCHEMES = ("postgresql://", "postgres://")
 PATIENCE_SECONDS = 4.0
 _PATIENCE_IN_OUTAGE_SECONDS = 0.25
 _UPKEEP_EVERY = 256  # inline commits between those sent to the thread, where the database may tidy its journal
@@ -211,7 +212,7 @@ def _follow_up(actions: list[Callable[[], None]]) -> None:
 
 
 def _database(location: str, create: bool) -> Database:
-    if location.startswith(("postgresql://", "postgres://")):
+    if location.startswith(POSTGRES_SCHEMES):
         try:
             from shutgate.store.postgres import Postgres
         except ImportError:

@@ -3,7 +3,8 @@
 import os
 import sqlite3
 import time
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from functools import partial
 from typing import Any
 
 from shutgate.store.chain import GENESIS, Head, link
@@ -67,6 +68,16 @@ class SQLite:
     def connect(self, writing: bool) -> "_Connection":
         return _Connection(self._path)
 
+    def dump(self) -> Iterator[tuple[str, list[Row]]]:
+        """Every table's name with its rows, some at a time, except those of the log and the state."""
+        connection = _Connection(self._path)
+        try:
+            for (table,) in connection.rows("SELECT name FROM sqlite_master WHERE type = 'table'"):
+                if table not in ("records", "state") and not table.startswith("sqlite_"):
+                    yield from ((table, rows) for rows in connection.pages(f"SELECT * FROM {table}"))
+        finally:
+            connection.close()
+
     def has_schema(self, connection: Connection) -> bool:
         return bool(connection.rows("SELECT 1 FROM sqlite_master WHERE name = 'state'"))
 
@@ -105,6 +116,12 @@ class _Connection:
     def rows(self, sql: str, params: Sequence[Any] = ()) -> list[Row]:
         try:
             return self._cursor.execute(sql, params).fetchall()
+        except sqlite3.Error as error:
+            raise self._translate(error) from None
+
+    def pages(self, sql: str) -> Iterator[list[Row]]:
+        try:
+            yield from iter(partial(self._cursor.execute(sql).fetchmany, 1000), [])
         except sqlite3.Error as error:
             raise self._translate(error) from None
 

@@ -1,0 +1,95 @@
+"""An archive: a stretch of the log as JSON Lines, with the hashes that join it to what came before and after."""
+
+from collections.abc import Iterator
+from typing import BinaryIO
+
+import msgspec
+from msgspec import Struct
+
+from shutgate.audit.chains import Head, Stored
+from shutgate.audit.snapshots import Snapshot
+from shutgate.policy.source import Source
+
+FORMAT = 1
+_LONGEST_LINE = 2**28
+
+
+class Start(Struct, tag="archive"):
+    format: int
+    store: str
+    time: str
+    after: list[Head]
+
+
+class Entry(Struct, tag="record", gc=False):
+    seq: int
+    chain: int
+    hash: str
+    record: msgspec.Raw  # byte for byte as it was hashed
+
+    @classmethod
+    def of(cls, row: Stored) -> "Entry":
+        seq, chain, body, digest = row
+        return cls(seq, chain, digest.hex(), msgspec.Raw(body))
+
+    def stored(self) -> Stored:
+        return self.seq, self.chain, str(self.record, "utf-8"), bytes.fromhex(self.hash)
+
+
+class KeptPolicy(Struct, tag="policy"):
+    digest: str
+    path: str
+    policy: str
+    lock: str | None
+    variables: dict[str, str]
+
+    @classmethod
+    def of(cls, snapshot: Snapshot) -> "KeptPolicy":
+        source = snapshot.source
+        lock = None if source.lock is None else source.lock.decode()
+        return cls(snapshot.digest, source.path, source.policy.decode(), lock, snapshot.variables)
+
+    def snapshot(self) -> Snapshot:
+        lock = None if self.lock is None else self.lock.encode()
+        return Snapshot(self.digest, Source(self.path, self.policy.encode(), lock), self.variables)
+
+
+class End(Struct, tag="end"):
+    records: int
+    heads: list[Head]
+
+
+Line = Start | Entry | KeptPolicy | End
+_decode = msgspec.json.Decoder(Line).decode
+_encode = msgspec.json.Encoder().encode
+
+
+class Archive:
+    """An archive to be read once. Raises ValueError, with the cause, if the file is something else."""
+
+    def __init__(self, file: BinaryIO, name: str) -> None:
+        self.name = name
+        self._file = file
+        try:
+            self.start = msgspec.json.decode(file.readline(2**20).decode("utf-8-sig"), type=Start)
+        except (msgspec.MsgspecError, UnicodeError):
+            raise ValueError(
+                f"{name} is not an archive from `shutgate prune`. If it is compressed, expand it."
+            ) from None
+        if self.start.format != FORMAT:
+            raise ValueError(f"{name} has format {self.start.format}, which needs a newer Shutgate.")
+
+    def lines(self) -> Iterator[tuple[int, Line | Stored | None]]:
+        """Each line's number and what it holds, or None if it is damaged."""
+        for number, text in enumerate(iter(lambda: self._file.readline(_LONGEST_LINE), b""), 2):
+            if text.isspace():
+                continue
+            try:
+                line = _decode(text)
+                yield number, line.stored() if type(line) is Entry else line
+            except (msgspec.MsgspecError, ValueError, RecursionError):
+                yield number, None
+
+
+def write(file: BinaryIO, line: Line) -> None:
+    file.write(_encode(line) + b"\n")

@@ -1,0 +1,87 @@
+"""Follows the log's hash chains. SQLite has one, numbered 0; on PostgreSQL each writing connection has its own."""
+
+from collections.abc import Iterable, Iterator
+from hashlib import sha256
+from typing import Annotated
+
+import msgspec
+from msgspec import Meta, Struct
+
+from shutgate.store import Store
+from shutgate.store.chain import GENESIS, link
+
+Stored = tuple[int, int, str, bytes]  # a record's seq, chain, body and hash
+
+_PAGE = 1024
+_MOST_FAULTS = 20
+
+
+class Head(Struct, frozen=True):
+    chain: int
+    seq: int
+    hash: Annotated[str, Meta(pattern="^(?:[0-9a-f]{2})*$")]
+
+
+def anchors(store: Store) -> list[Head]:
+    """Each chain's last archived record."""
+    rows = store.read("SELECT chain, seq, hash FROM anchors ORDER BY chain")
+    return [Head(chain, seq, _bytes(digest).hex()) for chain, seq, digest in rows]
+
+
+def end_of(heads: Iterable[Head]) -> int:
+    return max((head.seq for head in heads), default=0)
+
+
+def seal(heads: list[Head]) -> str:
+    """Stands for the anchors in the record of the pruning that set them."""
+    return sha256(msgspec.json.encode(heads)).hexdigest()
+
+
+def stored(store: Store, after: int, through: int) -> Iterator[Stored]:
+    sql = f"SELECT seq, chain, body, hash FROM records WHERE seq > ? AND seq <= ? ORDER BY seq LIMIT {_PAGE}"
+    while rows := store.read(sql, (after, through)):
+        yield from rows
+        after = rows[-1][0]
+
+
+class Walk:
+    """Takes records in order, and notes those that do not follow from the one before, or differ from a pinned one."""
+
+    def __init__(self, pinned: Iterable[Head] = ()) -> None:
+        self.records = 0
+        self.faults: list[str] = []
+        self.unseen = {head.seq: head for head in pinned}
+        self._heads: dict[int, tuple[int, bytes]] = {}
+
+    def fault(self, text: str) -> None:
+        if len(self.faults) < _MOST_FAULTS:
+            self.faults.append(text)
+
+    def heads(self) -> list[Head]:
+        return [Head(chain, seq, digest.hex()) for chain, (seq, digest) in sorted(self._heads.items())]
+
+    def resume(self, heads: list[Head]) -> None:
+        """Goes on from records that are somewhere else."""
+        self._heads = {head.chain: (head.seq, bytes.fromhex(head.hash)) for head in heads}
+        for head in heads:
+            self._compare(head)
+
+    def step(self, seq: int, chain: int, body: str, digest: bytes) -> None:
+        before, before_hash = self._heads.get(chain, GENESIS)
+        if chain == 0 and seq != before + 1:
+            self.fault(f"Records between {before} and {seq} have been removed.")
+        elif type(body) is not str or link(before, before_hash, body.encode()) != digest:
+            self.fault(f"Record {seq} has been changed, or one before it has been removed.")
+        self._heads[chain if type(chain) is int else -1] = seq, _bytes(digest)
+        self.records += 1
+        if seq in self.unseen:
+            self._compare(Head(chain, seq, _bytes(digest).hex()))
+
+    def _compare(self, head: Head) -> None:
+        if self.unseen.pop(head.seq, head) != head:
+            self.fault(f"Record {head.seq} is not the one in the checkpoint: the log has been rewritten.")
+
+
+def _bytes(digest: object) -> bytes:
+    """SQLite lets any type be put in any column."""
+    return digest if type(digest) is bytes else b""

@@ -1,0 +1,113 @@
+"""Moves a SQLite store to PostgreSQL. At no moment do both take records, since a block in one would miss the other."""
+
+import fcntl
+import os
+from collections.abc import Sequence
+from contextlib import suppress
+from itertools import islice
+
+from shutgate.audit import chains
+from shutgate.audit.verification import Progress, Verification, verify
+from shutgate.store import Store, StoreError, Transaction
+from shutgate.store.database import Row
+from shutgate.store.sqlite import SQLite
+
+_ROWS_AT_ONCE = 2000
+_ROWS_IN_A_STATEMENT = 100
+_TABLES = "SELECT tablename FROM pg_tables WHERE schemaname = 'shutgate' AND tablename != 'state'"
+_SET_SEQUENCE = "SELECT setval('records_seq_seq', ?::bigint + 1, false)"
+
+
+class Damaged(StoreError):
+    """The log does not verify."""
+
+
+def move(source: Store, target: Store, progress: Progress = lambda seq: None) -> int:
+    """Both must be opened as `moving`. Returns the number of records. After any interruption it can be run again.
+
+    The source serves calls while most of its log is copied, and is closed for good before the rest is.
+    """
+    folder = os.open(source.location, os.O_RDONLY)
+    try:
+        fcntl.flock(folder, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        return _move(source, target, progress)
+    except BlockingIOError:
+        raise StoreError(f"Another `migrate` is moving {source.location}. Let it finish.") from None
+    finally:
+        os.close(folder)
+
+
+def _move(source: Store, target: Store, progress: Progress) -> int:
+    assert isinstance(source.database, SQLite)
+    moved = f"The store at {source.location} has moved to {target.location}. Set SHUTGATE_STORE to that URL."
+    ((closed,),) = source.read("SELECT closed FROM state")
+    if closed and (closed != moved or target.id == source.id):
+        raise StoreError(closed)
+    _whole(verify(source, progress=progress), source)
+    target.write(lambda tx: _claim(tx, source, target))
+    copied = _copy_records(source, target, 0, progress)
+    try:
+        source.write(lambda tx: _close(tx, moved), durable=True)
+        _copy_records(source, target, copied, progress)
+        for table, rows in source.database.dump():
+            _insert(target, table, rows)
+        found = _whole(verify(target, progress=progress), target)
+        last = source.read("SELECT seq, hash FROM records ORDER BY seq DESC LIMIT 1")
+        if [(head.seq, bytes.fromhex(head.hash)) for head in found.heads()] != last:
+            raise Damaged(f"The copy at {target.location} does not end where the original does.")
+    except BaseException:
+        with suppress(StoreError):
+            source.write(lambda tx: _close(tx, None), durable=True)
+        raise
+    # If this fails nobody knows whether the target is open, so the source stays closed.
+    target.write(lambda tx: _open(tx, source, chains.end_of(found.heads())))
+    return found.records
+
+
+def _whole(found: Verification, store: Store) -> Verification:
+    if found.faults:
+        raise Damaged(f"The log in {store.location} does not verify, so nothing was moved. {found.faults[0]}")
+    return found
+
+
+def _claim(tx: Transaction, source: Store, target: Store) -> None:
+    """Takes a store that nobody has used, or what an earlier attempt left of one."""
+    filling = f"The store at {target.location} is being filled from store {source.id}. Let `shutgate migrate` finish."
+    ((closed,),) = tx.rows("SELECT closed FROM state")
+    tables = [table for (table,) in tx.rows(_TABLES)]
+    tx.execute(f"LOCK TABLE {', '.join(tables)}")
+    if closed != filling and (closed or tx.rows("SELECT 1 FROM records LIMIT 1")):
+        raise StoreError(f"There is already a store in use at {target.location}. Name an empty database.")
+    _close(tx, filling)
+    tx.execute(f"TRUNCATE {', '.join(tables)}")
+
+
+def _close(tx: Transaction, why: str | None) -> None:
+    tx.move_epoch()
+    tx.execute("UPDATE state SET closed = ?", (why,))
+
+
+def _open(tx: Transaction, source: Store, last_seq: int) -> None:
+    _close(tx, None)
+    tx.rows(_SET_SEQUENCE, (last_seq,))
+    tx.execute("UPDATE state SET id = ?, digest_key = ?", (source.id, source.digest_key))
+
+
+def _copy_records(source: Store, target: Store, after: int, progress: Progress) -> int:
+    rows = chains.stored(source, after, source.settled_seq())
+    while page := list(islice(rows, _ROWS_AT_ONCE)):
+        _insert(target, "records", page)
+        progress(after := page[-1][0])
+    return after
+
+
+def _insert(target: Store, table: str, rows: Sequence[Row]) -> None:
+    one_row = f"({', '.join('?' * len(rows[0]))})"
+
+    def insert(tx: Transaction) -> None:
+        for at in range(0, len(rows), _ROWS_IN_A_STATEMENT):
+            some = rows[at : at + _ROWS_IN_A_STATEMENT]
+            sql = f"INSERT INTO {table} VALUES {', '.join([one_row] * len(some))}"
+            tx.execute_many(sql, [[value for row in some for value in row]])
+
+    target.write(insert)

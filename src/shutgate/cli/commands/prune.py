@@ -1,0 +1,48 @@
+import click
+
+from shutgate.audit import index, pruning
+from shutgate.audit.search import last_seq
+from shutgate.audit.verification import verify
+from shutgate.cli import targets
+from shutgate.cli.invocation import FINDING, Failure, Invocation, command, moment
+from shutgate.cli.output import emit, progress, say
+from shutgate.ledger import traffic
+from shutgate.text import format_time
+
+
+@command
+@click.option("--before", type=moment, required=True, metavar="TIME", help="A UTC time, or this long ago (90d).")
+@click.option("--output", "-o", required=True, metavar="FILE", help="The archive to write. It must not exist.")
+def prune(invocation: Invocation, before: float, output: str) -> None:
+    """Move old records to an archive that `verify` accepts.
+
+    Blocks, approvals, counters and balances are untouched, and gates may keep running.
+    """
+    with invocation.desk() as desk:
+        store = desk.store
+        with progress("Verifying", last_seq(store)) as update:
+            if faults := verify(store, progress=update).faults:
+                raise Failure(f"{faults[0]} A damaged log is not pruned; see `shutgate verify`.", FINDING)
+        while index.extend(store) | traffic.extend(store):  # so that totals outlive their records
+            pass
+        try:
+            with progress("Archiving", last_seq(store)) as update:
+                pruned = pruning.prune(store, before, output, targets.actor(desk), update)
+        except OSError as error:
+            raise Failure(f"{output} cannot be written: {error.strerror}. Nothing was removed.") from None
+    if invocation.json:
+        archive = output if pruned.records else None
+        emit(
+            {
+                "ok": True,
+                "records": pruned.records,
+                "through": pruned.through_seq,
+                "archive": archive,
+                "store": store.location,
+            }
+        )
+    elif pruned.records:
+        say(f"Moved {pruned.records:,} records from {store.location} to {output}.", fg="green")
+        say(f"It is their only copy. `shutgate verify {output}` checks it against the log.")
+    else:
+        say(f"No record in {store.location} is from before {format_time(before)}, so no archive was made.")
