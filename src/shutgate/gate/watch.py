@@ -34,11 +34,12 @@ class Watch:
     def catch_up(self) -> None:
         """For a call that finds the last look too old: it waits for an edit to settle, as it may be long past."""
         with self.lock:
-            if time.monotonic() > self.trusted_until and not self._look(trust=False):
+            if time.monotonic() > self.trusted_until and not self._look():
                 time.sleep(max(0.0, self._seen_since + SETTLE_SECONDS - time.monotonic()))
                 self._look()
+                self.trusted_until = time.monotonic() + _TRUSTED_SECONDS
 
-    def _look(self, trust: bool = True) -> bool:
+    def _look(self) -> bool:
         """Returns whether what is in force is what the files say. Bytes are compared, since times can lie."""
         now = time.monotonic()
         try:
@@ -49,7 +50,8 @@ class Watch:
             self._seen, self._seen_since = seen, now
         elif seen != self._applied and now >= self._seen_since + SETTLE_SECONDS:
             self.edition, self._applied = self._load(seen), seen
-        if trust or seen == self._applied:
+        # After a gap in looking, an edit that is new to us may be old to the file.
+        if seen == self._applied or now <= self.trusted_until:
             self.trusted_until = now + _TRUSTED_SECONDS
         return seen == self._applied
 
