@@ -101,20 +101,21 @@ def standing(tx: Transaction, call_key: bytes) -> Approval | None:
 def ask(tx: Transaction, alarm: Alarm, call_key: bytes, request: Request, args: Arguments, ttl: int) -> str | None:
     """Opens an approval and returns its id, or None if the agent has too many waiting."""
     agent = request.caller.agent or ""
+    tx.lock(b"pending " + agent.encode())
     waiting = "SELECT count(*) FROM approvals WHERE state = 'pending' AND agent = ? AND expires > ?"
     if tx.rows(waiting, (agent, tx.now))[0][0] >= MOST_PENDING:
         return None
     approval_id = f"ap_{os.urandom(6).hex()}"
     row = (approval_id, call_key, agent, tx.now + ttl, encode_json(request).decode(), encode_json(args).decode())
-    tx.execute("INSERT INTO approvals VALUES (?, ?, 'pending', ?, ?, ?, NULL, ?)", row)
+    tx.execute_many("INSERT INTO approvals VALUES (?, ?, 'pending', ?, ?, ?, NULL, ?)", [row])
     who = f"`{agent}`" if agent else "An agent"
     message = f"{who} asks to call `{request.tool}`; approval {approval_id} ends in {format_duration(ttl)}."
-    alarm.sound(tx, "approval_requested", message, "/approvals", **_about(approval_id, request))
+    alarm.sound(tx, "approval_requested", message, f"/approvals?id={approval_id}", **_about(approval_id, request))
     return approval_id
 
 
 def end(tx: Transaction, approval: Approval, state: Literal["used", "expired"]) -> None:
-    tx.execute("UPDATE approvals SET state = ?, arguments = NULL WHERE id = ?", (state, approval.id))
+    tx.execute_many("UPDATE approvals SET state = ?, arguments = NULL WHERE id = ?", [(state, approval.id)])
 
 
 def answer(tx: Transaction, stamp: Stamp, approval: Approval, by: Answerer, approve: bool, comment: str | None) -> bool:

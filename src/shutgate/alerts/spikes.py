@@ -49,7 +49,7 @@ class Spikes:
             active_until = tx.now + rule.within
         update = "ON CONFLICT (agent) DO UPDATE SET recent = excluded.recent, active_until = excluded.active_until"
         row = (agent, msgspec.json.encode(denials).decode(), active_until)
-        tx.execute(f"INSERT INTO spikes VALUES (?, ?, ?) {update}", row)
+        tx.execute_many(f"INSERT INTO spikes VALUES (?, ?, ?) {update}", [row])
         quiet_until = min(active_until, tx.now + rule.within / 10)
 
         def shared_now() -> None:

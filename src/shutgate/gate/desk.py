@@ -10,7 +10,7 @@ from shutgate.alerts import Alarm
 from shutgate.approvals import Answerer, Approval, ApprovalError
 from shutgate.audit import snapshots
 from shutgate.audit.records import Stamp
-from shutgate.blocks import Block, Target
+from shutgate.blocks import Block, Kind, Target
 from shutgate.gate.tokens import SHORTEST_TOKEN, Tokens
 from shutgate.policy.errors import PolicyError
 from shutgate.policy.evaluator import Policy
@@ -79,22 +79,22 @@ class Desk:
     def unblock(self, target: Target, by: str) -> Block | None:
         return self.act(lambda tx, alarm: blocks.lift(tx, alarm, target, by))
 
-    def unmatched(self, target: Target) -> str | None:
-        """A warning, if the target is nothing that the policy grants or defines: it may be misspelt."""
-        if self.policy is None or target.kind in ("writes", "all"):
+    def names(self, kind: Kind) -> set[str] | None:
+        """The tools that the policy grants, or the agents, providers or routes it defines. None: it does not say."""
+        if self.policy is None:
             return None
         rules = self.policy.rules
-        if target.kind == "tool":
-            granted = {grant.name for _, grant in rules.grants() if grant.kind != "route"}
-            locked = (f"{server}.{name}" for server, pins in self.policy.lock.servers.items() for name in pins)
-            names = granted | {tool for tool in locked if not granted.isdisjoint(wildcards_over(tool))}
-        elif (
-            defined := {"agent": rules.agents, "provider": rules.providers, "route": rules.routes}[target.kind]
-        ) is None:
-            return None
-        else:
-            names = set(defined)
-        if any(matches(target.pattern, name) for name in names):
+        if kind != "tool":
+            defined = {"agent": rules.agents, "provider": rules.providers, "route": rules.routes}.get(kind)
+            return None if defined is None else set(defined)
+        granted = {grant.name for _, grant in rules.grants() if grant.kind != "route"}
+        locked = (f"{server}.{name}" for server, pins in self.policy.lock.servers.items() for name in pins)
+        return granted | {tool for tool in locked if not granted.isdisjoint(wildcards_over(tool))}
+
+    def unmatched(self, target: Target) -> str | None:
+        """A warning, if the target is nothing that the policy grants or defines: it may be misspelt."""
+        names = self.names(target.kind)
+        if names is None or any(matches(target.pattern, name) for name in names):
             return None
         what = "grant" if target.kind == "tool" else target.kind
         return f"`{target.pattern}` matches no {what} in the policy. {did_you_mean(target.pattern, names)}".strip()

@@ -34,7 +34,7 @@ class StoredCounters:
         return dict(self._tx.rows(_select(len(keys)), keys))
 
     def save(self, rows: Sequence[CounterRow]) -> None:
-        self._tx.execute(_upsert(len(rows)), [value for row in rows for value in row])
+        self._tx.execute_many(_upsert(len(rows)), [[value for row in rows for value in row]])
 
 
 @lru_cache(maxsize=64)

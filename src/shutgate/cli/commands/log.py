@@ -1,6 +1,8 @@
+import re
 import sys
 import time
 from collections.abc import Iterable, Iterator
+from contextlib import suppress
 from itertools import islice
 from typing import Any, get_args
 
@@ -8,6 +10,7 @@ import click
 from msgspec.structs import replace
 
 from shutgate.audit.records import Logged
+from shutgate.audit.redaction import DIGEST_PREFIX
 from shutgate.audit.search import Query, last_seq, search
 from shutgate.cli.invocation import Invocation, command, moment
 from shutgate.cli.output import OUTCOME_COLOURS, complain, emit, say
@@ -16,9 +19,12 @@ from shutgate.policy.values import json_line
 from shutgate.store import Store
 
 _FOLLOW_SECONDS = 0.2
-_LINE = "{:>6}  {:<19}  {:<17}  {:<14}  {:<22}  {}"
-_SHOWN_ELSEWHERE = {"seq", "time", "event", "agent", "tool", "route", "outcome", "reason", "detail", "args", "status"}
-_FOR_SCRIPTS = {"hash", "policy", "commit", "rule", "call", "proof"}
+_LINE = "{:>5}  {:<19}  {:<20}  {:<18}  {:<20}  {:<17}  {}"
+_HEADS = ("SEQ", "TIME (UTC)", "RUN", "AGENT/TENANT/USER", "TOOL", "WHAT", "DETAILS (# is a digested value)")
+_NOT_IN_DETAILS = {
+    *("seq", "time", "event", "run_id", "agent", "tenant", "user", "tool", "route", "outcome", "reason", "detail"),
+    *("args", "status", "hash", "policy", "commit", "rule", "call", "proof"),
+}
 
 
 @command
@@ -40,33 +46,23 @@ def log(invocation: Invocation, last: int | None, follow: bool, **filters: Any) 
     """Print the audit log, oldest first."""
     query = Query(**filters)
     with invocation.store() as store:
-        end = last_seq(store)
+        end = store.settled_seq() if follow else last_seq(store)
         so_far = replace(query, before_seq=end + 1)
         found = search(store, so_far) if last is None else [*islice(search(store, so_far, True), last)][::-1]
         if not _print(found, invocation.json, heading=True) and not follow and not invocation.json:
             complain(f"No record in {store.location} matches.")
-        for batch in _follow(store, query, end) if follow else ():
-            _print(batch, invocation.json, heading=False)
+        with suppress(KeyboardInterrupt):
+            for batch in _follow(store, query, end) if follow else ():
+                _print(batch, invocation.json, heading=False)
 
 
 def _follow(store: Store, query: Query, after: int) -> Iterator[Iterable[Logged]]:
-    """Where a record can appear behind one with a higher seq, the recent past is read again."""
-    ends: list[tuple[float, int]] = []
-    shown: set[int] = set()
-    try:
-        while True:
-            sys.stdout.flush()
-            time.sleep(_FOLLOW_SECONDS)
-            ends.append((time.monotonic(), end := last_seq(store)))
-            fresh = [
-                r for r in search(store, replace(query, after_seq=after, before_seq=end + 1)) if r["seq"] not in shown
-            ]
-            yield fresh
-            while ends and ends[0][0] <= time.monotonic() - store.database.settle_seconds:
-                after = ends.pop(0)[1]
-            shown = {seq for seq in (*shown, *(record["seq"] for record in fresh)) if seq > after}
-    except KeyboardInterrupt:
-        return
+    while True:
+        sys.stdout.flush()
+        time.sleep(_FOLLOW_SECONDS)
+        end = max(after, store.settled_seq())
+        yield search(store, replace(query, after_seq=after, before_seq=end + 1))
+        after = end
 
 
 def _print(found: Iterable[Logged], as_json: bool, heading: bool) -> int:
@@ -76,20 +72,22 @@ def _print(found: Iterable[Logged], as_json: bool, heading: bool) -> int:
             emit(record)
             continue
         if heading and count == 1:
-            say(_LINE.format("SEQ", "TIME (UTC)", "WHAT", "AGENT", "TOOL", "DETAILS"), dim=True)
+            say(_LINE.format(*_HEADS), dim=True)
         say(_line(record), fg=OUTCOME_COLOURS.get(record["outcome"]))
     return count
 
 
 def _line(record: Logged) -> str:
-    when = str(record["time"])[:19].replace("T", " ")
-    words = [record["reason"] or record.get("status") or record.get("detail")]
-    words += [f"{name}={json_line(value)}" for name, value in (record.get("args") or {}).items()]
-    if not record.get("detail") or record["reason"]:
-        rest = {k: v for k, v in record.items() if v is not None and k not in _SHOWN_ELSEWHERE | _FOR_SCRIPTS}
+    words = [record["reason"] or record.get("status") or record.get("detail") or ""]
+    if record["reason"] or not record.get("detail"):
+        args = (f"{name}={json_line(value)}" for name, value in (record.get("args") or {}).items())
+        words += [re.sub(rf'"{DIGEST_PREFIX}[0-9a-f]+"', "#", arg) for arg in args]
+        rest = {name: value for name, value in record.items() if value is not None and name not in _NOT_IN_DETAILS}
         if record["event"] == "policy_loaded":
             rest = {"policy": record["policy"], **rest}
-        words.append(rest and "(" + ", ".join(f"{k} {v}" for k, v in rest.items()) + ")")
+        if rest:
+            words.append(f"({', '.join(f'{name} {value}' for name, value in rest.items())})")
+    who = "/".join(filter(None, (record["agent"], record["tenant"], record.get("user"))))
     what, name = record["outcome"] or record["event"], record["tool"] or record.get("route")
-    cells = (record["seq"], when, what, record["agent"] or "-", name or "-", " ".join(filter(None, words)))
-    return _LINE.format(*map(str, cells))
+    cells = (record["seq"], str(record["time"])[:19].replace("T", " "), record["run_id"], who, name, what)
+    return _LINE.format(*(str(cell or "-") for cell in cells), " ".join(words).strip())
