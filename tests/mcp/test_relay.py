@@ -75,7 +75,7 @@ def test_only_what_was_judged_is_forwarded(project):
     assert received(project, "tools/call") == []
     assert len(project.records(reason="invalid_request")) == len(refused)
 
-    wire.write('{"jsonrpc":"2.0","id":"x","method":"tools/call","Params":{"name":"close_bulk"},"params":%s}\r' % read)
+    wire.write(call.replace('"id":1', '"id":"x","Params":{"name":"close_bulk"}') % read + "\r")
     assert wire.reply()["id"] == "x"
     (forwarded,) = received(project, "tools/call")
     assert forwarded.keys() == {"jsonrpc", "id", "method", "params"} and forwarded["params"] == json.loads(read)

@@ -1,0 +1,164 @@
+import base64
+import json
+import signal
+import socket
+import threading
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+
+import pytest
+from standardwebhooks import Webhook
+
+from shutgate.blocks import Target
+from tests.rigs.project import eventually
+
+SECRET = "whsec_" + base64.b64encode(bytes(range(24))).decode()
+POLICY = """
+policy: {allowlist: [kb.read], writes: [refund]}
+alerts:
+  deny_spike: {denials: 6, within: 1m}
+"""
+HOOKED = POLICY + "  webhooks: [{url: env:ALERT_URL, secret: env:ALERT_SECRET}]\n"
+
+
+class Receiver(ThreadingHTTPServer):
+    """Holds its port from the start, and refuses connections until `start`."""
+
+    def __init__(self):
+        super().__init__(("127.0.0.1", 0), Handler, bind_and_activate=False)
+        self.server_bind()
+        self.url = f"http://127.0.0.1:{self.server_port}/PATH-IS-SECRET"
+        self.events, self.ids, self.statuses = [], [], []
+
+    def start(self):
+        self.server_activate()
+        threading.Thread(target=self.serve_forever, args=(0.05,), daemon=True).start()
+        return self
+
+
+class Handler(BaseHTTPRequestHandler):
+    def do_POST(self):
+        event = Webhook(SECRET).verify(self.rfile.read(int(self.headers["content-length"])), dict(self.headers))
+        status = self.server.statuses.pop(0) if self.server.statuses else 200
+        self.server.ids.append(self.headers["webhook-id"])
+        if status == 200:
+            self.server.events.append(event)
+        self.send_response(status)
+        self.send_header("location", self.server.url)
+        self.end_headers()
+
+    def log_message(self, *_):
+        pass
+
+
+@pytest.fixture
+def receiver(monkeypatch):
+    with Receiver() as server:
+        monkeypatch.setenv("ALERT_URL", server.url)
+        monkeypatch.setenv("ALERT_SECRET", SECRET)
+        yield server
+
+
+def kinds(project):
+    return [record["kind"] for record in project.records(event="alert")]
+
+
+def test_one_spike_is_one_alert_across_processes(any_project):
+    script = "from shutgate import Gate; run = Gate().run(agent='bot'); [run.authorize(t) for t in ('a', 'b', 'a')]"
+    run = any_project.gate(POLICY).run(agent="bot")
+    for other in range(5):
+        any_project.gate().run(agent=f"other{other}").authorize("a")
+    any_project.python(script).wait()
+    assert kinds(any_project) == []
+    any_project.python(script).wait()
+    for _ in range(200):
+        run.authorize("c")
+    (alert,) = any_project.json("status")["alerts"]
+    assert (alert["agent"], alert["tools"], alert["reasons"]) == ("bot", {"a": 4, "b": 2}, {"tool_not_allowed": 6})
+
+
+def test_a_long_spike_is_still_one_and_a_later_one_is_another(project):
+    gate, clock = project.gate(POLICY + "agents: {bot: }"), [2e9]
+    gate.keeper.store.now = lambda: clock[0]
+
+    def deny(count, every_seconds):
+        for n in range(count):
+            clock[0] += every_seconds
+            gate.run(agent=f"made-up-{n}").authorize("kb.read")
+
+    deny(30, 20)
+    assert kinds(project) == []
+    deny(600, 1)
+    deny(30, 20)
+    assert kinds(project) == ["deny_spike"]
+    deny(6, 1)
+    assert kinds(project) == ["deny_spike"] * 2
+
+
+def test_every_kind_arrives_signed_and_holds_no_argument(any_project, receiver, caplog):
+    receiver.start()
+    gate = any_project.gate(HOOKED + "  console_url: https://gate.example/\n")
+    for _ in range(2):
+        gate.run(agent="<!channel> & co").authorize("refund", {"card": "MARKER"})
+    gate.keeper.desk().block(Target("tool", "kb.read"), 0.1, "Drill", "lead")
+    eventually(lambda: len(receiver.events) == 3)
+    any_project.write(HOOKED + "incident_blocklist: [kb.read]")
+    eventually(lambda: len(receiver.events) == 4)
+    any_project.write("policy: [")
+    eventually(lambda: len(receiver.events) == 5)
+
+    expected = ["approval_requested", "block_set", "block_ended", "block_set", "policy_invalid"]
+    assert [event["type"] for event in receiver.events] == [f"shutgate.{kind}" for kind in expected]
+    assert kinds(any_project) == expected
+    assert [r.levelname for r in caplog.records if r.name == "shutgate"] == ["WARNING"] * 5
+    text = receiver.events[0]["text"]
+    assert "&lt;!channel&gt; &amp; co" in text and "<https://gate.example/approvals?id=ap_" in text
+    assert "MARKER" not in json.dumps(receiver.events)
+
+
+def test_alerts_wait_for_a_receiver_that_is_down_or_failing(project, receiver, caplog):
+    run = project.gate(HOOKED).run()
+    asked = [run.authorize("refund", {"n": n}).approval_id for n in range(3)]
+    (late,) = eventually(lambda: [each for each in project.json("status")["undelivered"] if each["problem"]])
+    assert late["waiting"] == 3 and "PATH-IS-SECRET" not in str(late) + caplog.text
+    receiver.statuses = [200, 307]
+    receiver.start()
+    eventually(lambda: len(receiver.events) == 3)
+    assert [event["data"]["approval_id"] for event in receiver.events] == asked
+    assert receiver.ids[1] == receiver.ids[2] and len(set(receiver.ids)) == 3
+
+
+def test_an_alert_raised_just_before_a_kill_still_arrives(project, receiver):
+    script = (
+        "import os; from shutgate import Gate; gate = Gate(); gate.run().authorize('refund'); os.kill(os.getpid(), 9)"
+    )
+    assert project.write(HOOKED).python(script).wait() == -signal.SIGKILL
+    receiver.start()
+    project.gate()
+    assert eventually(lambda: receiver.events)[0]["type"] == "shutgate.approval_requested"
+
+
+def test_short_lived_processes_deliver_their_own(project, receiver):
+    receiver.start()
+    project.write(HOOKED).python("from shutgate import Gate; gate = Gate(); gate.run().authorize('refund')").wait()
+    project.write("policy: [").run("block", "--all", "--for", "1m", "--reason", "Drill")
+    assert [event["type"] for event in receiver.events] == ["shutgate.approval_requested", "shutgate.block_set"]
+
+
+def test_calls_go_on_while_a_receiver_hangs(project, monkeypatch):
+    with socket.create_server(("127.0.0.1", 0)) as silent:
+        monkeypatch.setenv("ALERT_URL", f"http://127.0.0.1:{silent.getsockname()[1]}")
+        monkeypatch.setenv("ALERT_SECRET", SECRET)
+        run = project.gate(HOOKED).run()
+        run.authorize("refund")
+        with silent.accept()[0]:
+            assert {run.authorize("refund", {"n": n}).outcome for n in range(20)} == {"approval_required"}
+            assert project.json("status")["undelivered"][0]["waiting"] == 21
+
+
+def test_the_test_command(project, receiver):
+    assert "no webhook" in project.write(POLICY).run("alerts", "test", code=1).stderr
+    assert "could not be reached" in project.write(HOOKED).run("alerts", "test", code=1).stdout
+    assert "not `whsec_`" in project.run("alerts", "test", code=1, env={"ALERT_SECRET": "not base64!"}).stdout
+    receiver.start()
+    assert project.json("alerts", "test") == [{"webhook": "env:ALERT_URL", "ok": True, "problem": None}]
+    assert [event["type"] for event in receiver.events] == ["shutgate.test"]
