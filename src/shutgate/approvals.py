@@ -90,6 +90,12 @@ def pending(store: Store, arguments: bool = True) -> list[Approval]:
     return sorted(found, key=lambda approval: approval.request.time)
 
 
+def count_pending(store: Store) -> int:
+    return int(
+        store.read("SELECT count(*) FROM approvals WHERE state = 'pending' AND expires > ?", (store.now(),))[0][0]
+    )
+
+
 def standing(tx: Transaction, call_key: bytes) -> Approval | None:
     """The approval that has not ended for this exact call."""
     tx.lock(call_key)

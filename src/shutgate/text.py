@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterable
+from contextlib import suppress
 from datetime import UTC, datetime
 
 _SECONDS = {"d": 86400, "h": 3600, "m": 60, "s": 1}
@@ -72,6 +73,16 @@ def parse_time(text: str) -> float:
         return (moment.astimezone(UTC) if moment.tzinfo else moment.replace(tzinfo=UTC)).timestamp()
     except (ValueError, OverflowError):
         raise ValueError(f"`{visible(text)}` is not a time such as 2027-01-31 or 2027-01-31T09:00:00Z") from None
+
+
+def parse_moment(text: str, now: float) -> float:
+    """A time, or a duration that long ago."""
+    with suppress(ValueError):
+        return now - parse_duration(text)
+    try:
+        return parse_time(text)
+    except ValueError as error:
+        raise ValueError(f"{error}, or a duration such as 2h") from None
 
 
 def format_time(seconds: float) -> str:

@@ -16,7 +16,7 @@ from shutgate.policy.errors import PolicyError
 from shutgate.policy.evaluator import Policy
 from shutgate.policy.source import POLICY_NAME, Source
 from shutgate.store.errors import StoreError
-from shutgate.text import parse_duration, parse_time
+from shutgate.text import parse_moment
 
 if TYPE_CHECKING:
     from shutgate.gate.desk import Desk
@@ -129,10 +129,4 @@ def caller_options(function: Callable[..., Any]) -> Callable[..., Any]:
 
 
 def moment(text: str) -> float:
-    """An option's time: ISO 8601, or a duration that long ago."""
-    with suppress(ValueError):
-        return time.time() - parse_duration(text)
-    try:
-        return parse_time(text)
-    except ValueError as error:
-        raise ValueError(f"{error}, or a duration such as 2h") from None
+    return parse_moment(text, time.time())

@@ -1,7 +1,7 @@
 """One tool call, from its decision to its result."""
 
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, TypedDict
 
 from msgspec.structs import replace
 
@@ -27,6 +27,16 @@ _BEFORE_BLOCKS = ("policy_invalid", "invalid_request")
 _RESUMABLE_SECONDS = 3600
 
 
+class Particulars(TypedDict, total=False):
+    """What a front door may know about a call besides its tool and arguments."""
+
+    fingerprint: str | None  # that of the tool's live definition, for the lock
+    resume: str | None  # the token of a paused call, which this one continues
+    or_afresh: bool  # if no call is paused under that token, this is a new one
+    problem: str | None  # the request could not be read, and is to be denied and recorded as `invalid_request`
+    feature: bool  # what is called is an MCP server's resource, prompt or sampling
+
+
 class Call:
     """Run the tool with `args`, and only if `decision.outcome` is `allow`. The keeper makes these and commits them."""
 
@@ -36,9 +46,10 @@ class Call:
         context: RunContext,
         tool: str,
         args: object,
-        fingerprint: str | None,
-        resume: str | None,
-        problem: str | None,
+        fingerprint: str | None = None,
+        resume: str | None = None,
+        or_afresh: bool = False,
+        problem: str | None = None,
         feature: bool = False,
     ) -> None:
         self.keeper = keeper
@@ -48,7 +59,9 @@ class Call:
         self.started = keeper.store.now()
         self._fingerprint = fingerprint
         self._resume = resume
+        self._or_afresh = or_afresh
         self._feature = feature
+        self.resumed = False
         self._unusable = context.invalid if problem is None else refuse("invalid_request", problem)
         self._reserved: Sequence[limits.Reserved] = ()
         self._marks: list[bytes] = []
@@ -113,8 +126,8 @@ class Call:
                 return block.denial()
         if not verdict.options:
             return verdict.decision
-        if self._resume is not None:
-            return self._resumed(tx)
+        if self._resume is not None and (continued := self._continue(tx)) is not None:
+            return continued
         options: Sequence[Option] = verdict.options
         if claim:
             left = claim.check(StoredCounters(tx), tx.now, self.context.remembers)
@@ -165,21 +178,25 @@ class Call:
         ttl_seconds = self.edition.policy.rules.policy.approval_ttl
         return approvals.ask(tx, self.edition.alarm, key, request, self.plain, ttl_seconds)
 
-    def _resumed(self, tx: Transaction) -> Decision:
+    def _continue(self, tx: Transaction) -> Decision | None:
         """A paused call goes on once, if the policy still permits it. It has been counted and approved already."""
         key, option = self._key(self._resume), self._verdict.options[0]
         tx.lock(key)
         rows = tx.rows("SELECT approval_id FROM resumptions WHERE key = ? AND expires > ?", (key, tx.now))
-        tx.execute("DELETE FROM resumptions WHERE key = ?", (key,))
-        if rows and option.decision.outcome == "allow":
-            return option.decision
-        if rows and rows[0][0]:
-            return _approved(option, rows[0][0])
+        automatic = option.decision.outcome == "allow"
+        self.resumed = bool(rows and (automatic or rows[0][0]))
+        if rows:
+            tx.execute_many("DELETE FROM resumptions WHERE key = ?", [(key,)])
+        if self.resumed:
+            return option.decision if automatic else _approved(option, rows[0][0])
+        if self._or_afresh:
+            return None
         return deny("invalid_request", "This does not continue a call that is waiting; make the call afresh.")
 
     def commit_pause(self, tx: Transaction, token: str) -> None:
         row = (self._key(token), tx.now + _RESUMABLE_SECONDS, self.decision.approval_id)
-        tx.execute("INSERT INTO resumptions VALUES (?, ?, ?)", row)
+        update = "ON CONFLICT (key) DO UPDATE SET expires = excluded.expires, approval_id = excluded.approval_id"
+        tx.execute_many(f"INSERT INTO resumptions VALUES (?, ?, ?) {update}", [row])
         record = self._record("paused")
         record.call = self._receipt.seq
         append(tx, record)

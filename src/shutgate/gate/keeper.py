@@ -5,13 +5,13 @@ import time
 import weakref
 from collections.abc import Callable
 from contextlib import suppress
-from typing import Protocol
+from typing import Protocol, Unpack
 
 from shutgate import approvals
 from shutgate.alerts import warn
 from shutgate.alerts.spikes import Spikes
 from shutgate.audit.redaction import Redactor
-from shutgate.gate.call import Call, alert_changed
+from shutgate.gate.call import Call, Particulars, alert_changed
 from shutgate.gate.chores import Chores
 from shutgate.gate.context import RunContext
 from shutgate.gate.desk import Desk, store_location
@@ -79,22 +79,9 @@ class Keeper:
         """Whether the tool belongs in the run's list. Its calls are checked all the same."""
         return self.edition().offers(context, tool, self.store.now())
 
-    def admit(
-        self,
-        context: RunContext,
-        tool: str,
-        args: object = None,
-        *,
-        fingerprint: str | None = None,
-        resume: str | None = None,
-        problem: str | None = None,
-    ) -> Call:
-        """Decides and records a call. An allow has used up its limits and its approval.
-
-        `fingerprint` is that of the tool's live definition, for the lock. `resume` is the token of a paused call.
-        `problem` has a request that the front door could not read denied, and recorded, as `invalid_request`.
-        """
-        call = Call(self, context, tool, args, fingerprint, resume, problem)
+    def admit(self, context: RunContext, tool: str, args: object = None, **particulars: Unpack[Particulars]) -> Call:
+        """Decides and records a call. An allow has used up its limits and its approval."""
+        call = Call(self, context, tool, args, **particulars)
         self._decide(call, call.started)
         if context.wait_seconds:
             deadline = time.monotonic() + context.wait_seconds
@@ -105,18 +92,9 @@ class Keeper:
         return call
 
     async def aadmit(
-        self,
-        context: RunContext,
-        tool: str,
-        args: object = None,
-        *,
-        fingerprint: str | None = None,
-        resume: str | None = None,
-        problem: str | None = None,
-        feature: bool = False,
+        self, context: RunContext, tool: str, args: object = None, **particulars: Unpack[Particulars]
     ) -> Call:
-        """As `admit`. With `feature`, what is called is an MCP server's resource, prompt or sampling."""
-        call = Call(self, context, tool, args, fingerprint, resume, problem, feature)
+        call = Call(self, context, tool, args, **particulars)
         await self._adecide(call)
         if context.wait_seconds:
             import asyncio
@@ -134,23 +112,17 @@ class Keeper:
         `ok` is None when nobody knows, as after a cancellation: that is an error which gives nothing back to limits.
         The tool has run by now, so a failure to record it is a warning and does not hide the tool's result.
         """
-        try:
-            self.store.write(lambda tx: call.commit_result(tx, ok, error))
-        except StoreError as failure:
-            self.unavailable(failure)
+        self._note(lambda tx: call.commit_result(tx, ok, error))
 
     async def afinish(self, call: Call, ok: bool | None, error: str | None = None) -> None:
-        try:
-            await self.store.awrite(lambda tx: call.commit_result(tx, ok, error), keep=True)
-        except StoreError as failure:
-            self.unavailable(failure)
+        await self._anote(lambda tx: call.commit_result(tx, ok, error))
+
+    def pause(self, call: Call, token: str) -> None:
+        """In place of `finish`, when the tool has asked something. One repeat with `resume=token` may go on."""
+        self._note(lambda tx: call.commit_pause(tx, token))
 
     async def apause(self, call: Call, token: str) -> None:
-        """In place of `afinish`, when the tool has asked something. One repeat with `resume=token` may go on."""
-        try:
-            await self.store.awrite(lambda tx: call.commit_pause(tx, token))
-        except StoreError as failure:
-            self.unavailable(failure)
+        await self._anote(lambda tx: call.commit_pause(tx, token))
 
     async def areport_changed(self, fingerprints: dict[str, str]) -> None:
         """Raises the alert for locked tools that a server now lists differently, before anyone calls them."""
@@ -160,10 +132,7 @@ class Keeper:
             for tool, fingerprint in sorted(fingerprints.items()):
                 alert_changed(tx, edition, tool, fingerprint)
 
-        try:
-            await self.store.awrite(report)
-        except StoreError as failure:
-            self.unavailable(failure)
+        await self._anote(report)
 
     def count_denial(self, tx: Transaction, edition: Edition, access: Access, name: str, decision: Decision) -> None:
         # Names that the policy does not list are counted together, or changing name would hide a spike.
@@ -200,6 +169,18 @@ class Keeper:
             call.decision = self.unavailable(error)
         if self.observers:
             self.observe(call)
+
+    def _note(self, work: Callable[[Transaction], None]) -> None:
+        try:
+            self.store.write(work)
+        except StoreError as failure:
+            self.unavailable(failure)
+
+    async def _anote(self, work: Callable[[Transaction], None]) -> None:
+        try:
+            await self.store.awrite(work, keep=True)
+        except StoreError as failure:
+            self.unavailable(failure)
 
     def _answered(self, call: Call) -> bool:
         try:
