@@ -50,7 +50,7 @@ def _format(database: Database, connection: Connection, create: bool) -> int:
 
 def _apply(database: Database, connection: Connection, version: int) -> None:
     folder = os.path.join(_SCHEMA, str(version))
-    for name in sorted(os.listdir(folder)):
+    for name in sorted(os.listdir(folder), key=lambda name: (name != "core.sql", name)):
         with open(os.path.join(folder, name), encoding="utf-8") as file:
             script = re.sub(r"--.*", "", file.read()).format_map(database.types)
         for statement in filter(str.strip, script.split(";")):
