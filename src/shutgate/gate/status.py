@@ -9,6 +9,7 @@ from shutgate.alerts.webhooks import Backlog, backlog
 from shutgate.audit.records import Logged
 from shutgate.audit.search import Query, search
 from shutgate.gate.desk import Desk
+from shutgate.ledger.accounts import Balance, balances
 from shutgate.limits.counters import Level, levels
 from shutgate.policy.model import ListedBlock
 
@@ -21,6 +22,7 @@ class Status(Struct, frozen=True):
     listed_blocks: list[ListedBlock]
     approvals: list[approvals.Approval]  # without their arguments
     limits: list[Level]
+    balances: list[Balance]
     alerts: list[Logged]  # newest first
     undelivered: list[Backlog]
 
@@ -34,6 +36,7 @@ def status(desk: Desk) -> Status:
         [block for block in listed if block.lasts(now)],
         approvals.pending(store, arguments=False),
         levels(store, policy) if policy else [],
+        balances(store, policy) if policy else [],
         list(islice(search(store, Query(event="alert"), newest_first=True), _RECENT_ALERTS)),
         backlog(store),
     )

@@ -16,28 +16,51 @@ from shutgate.store.errors import NoStore
 
 
 @command
-@click.argument("tool")
-@click.option("--args", default="{}", metavar="JSON", help="The call's arguments.")
+@click.argument("tool", metavar="TOOL|ROUTE")
+@click.option("--route", "is_route", is_flag=True, help="The name is a model route's, though a tool has it too.")
+@click.option("--args", default="{}", metavar="JSON", help="The call's arguments, or a model request's body.")
 @caller_options
 @click.option("--user", help="The end user that the agent acts for.")
 @click.option("--role", "roles", multiple=True, help="A role that the caller selects. Repeatable.")
 @click.option("--mode", type=click.Choice(["normal", "incident"]), default="normal", help="`incident` denies writes.")
-def explain(invocation: Invocation, tool: str, args: str, mode: str, roles: tuple[str, ...], **who: Any) -> int:
+def explain(
+    invocation: Invocation, tool: str, is_route: bool, args: str, mode: str, roles: tuple[str, ...], **who: Any
+) -> int:
     """Say how a call would be decided, and why. Nothing is recorded or used up."""
     try:
         arguments = parse_json(args.encode(errors="replace"))
     except ValueError as error:
         raise Failure(f"""--args is not valid JSON: {error}. Write it like '{{"amount": 40}}'.""") from None
     policy, context = invocation.policy(), {**who, "roles": roles or None}
-    decision = policy.evaluate(tool, context, mode, arguments)
-    if decision.reason != "invalid_request" and (block := _live_block(invocation, policy, tool, who["agent"])):
-        decision = block.denial()
-    later = [] if decision.outcome == "deny" else _checked_later(policy, tool, Caller.of(**context), arguments)
+    notes: list[str] = []
+    if is_route or (tool in policy.rules.routes and not policy.names(tool)):
+        decision, later, notes = _explain_route(invocation, policy, tool, context, arguments)
+    else:
+        decision = policy.evaluate(tool, context, mode, arguments)
+        if decision.reason != "invalid_request" and (block := _live_block(invocation, policy, tool, who["agent"])):
+            decision = block.denial()
+        later = [] if decision.outcome == "deny" else _checked_later(policy, tool, Caller.of(**context), arguments)
     if invocation.json:
-        emit({**msgspec.structs.asdict(decision), "checked_at_call_time": later})
+        emit({**msgspec.structs.asdict(decision), "checked_at_call_time": later, **({"notes": notes} if notes else {})})
     else:
         _print(policy, decision, later)
+        for note in notes:
+            say(note)
     return EXIT_CODES[decision.outcome]
+
+
+def _explain_route(
+    invocation: Invocation, policy: Policy, route: str, context: dict[str, Any], body: Any
+) -> tuple[Decision, list[str], list[str]]:
+    from shutgate.gate.forecast import forecast
+
+    if type(body) is not dict:
+        raise Failure("--args must be a JSON object: the request's body.")
+    try:
+        with invocation.store() as store:
+            return forecast(policy, store, route, context, body)
+    except NoStore:
+        return forecast(policy, None, route, context, body)
 
 
 def _live_block(invocation: Invocation, policy: Policy, tool: str, agent: str | None) -> blocks.Block | None:

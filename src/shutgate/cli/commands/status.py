@@ -4,8 +4,10 @@ from shutgate import approvals, blocks
 from shutgate.cli import inbox, targets
 from shutgate.cli.invocation import Invocation, command
 from shutgate.cli.output import emit, say, table
+from shutgate.gate import holds
 from shutgate.gate.status import Status
 from shutgate.gate.status import status as gather
+from shutgate.ledger.money import dollars
 from shutgate.limits.counters import Level
 from shutgate.policy.errors import PolicyError
 from shutgate.policy.values import format_number
@@ -15,7 +17,7 @@ from shutgate.text import format_duration, format_time
 
 @command
 def status(invocation: Invocation) -> None:
-    """Show blocks, waiting approvals, limits and recent alerts."""
+    """Show blocks, waiting approvals, limits, balances and recent alerts."""
     try:
         digest, problem = invocation.policy().digest, None
     except PolicyError as error:
@@ -24,6 +26,7 @@ def status(invocation: Invocation) -> None:
         approvals.erase_expired(desk.store)
         if blocks.any_expired(desk.store):
             desk.act(blocks.end_expired)
+        holds.sweep(desk.store, desk.alarm)
         state = gather(desk)
         if invocation.json:
             emit({"store": desk.store.location, "policy": digest, "policy_problem": problem, **_as_json(state)})
@@ -48,6 +51,7 @@ def _as_json(state: Status) -> dict[str, Any]:
         "blocks": [*map(targets.as_json, state.blocks), *listed],
         "approvals": [inbox.as_json(approval) for approval in state.approvals],
         "limits": [_level(level) for level in state.limits],
+        "balances": [balance.in_usd() for balance in state.balances],
         "alerts": state.alerts,
         "undelivered": [
             {"webhook": b.webhook, "waiting": b.waiting, "oldest": format_time(b.oldest), "problem": b.problem}
@@ -85,6 +89,12 @@ def _print(state: Status) -> None:
     _section("Waiting for approval", ("ID", "TOOL", "AGENT", "ENDS"), waiting)
     if limits:
         _section("Limits", ("ON", "LIMIT", "FULLEST", "USED", "RESETS"), limits)
+    if state.balances:
+        money = [
+            (b.provider, *map(dollars, (b.balance_nanousd, b.held_nanousd, b.available_nanousd)), "low" * b.low)
+            for b in state.balances
+        ]
+        _section("Balances", ("PROVIDER", "BALANCE", "HELD", "AVAILABLE", ""), money)
     _section("Recent alerts", ("TIME (UTC)", "KIND", "MESSAGE"), alerts)
     if late:
         _section("Alerts not yet delivered", ("WEBHOOK", "WAITING", "SINCE", "PROBLEM"), late)

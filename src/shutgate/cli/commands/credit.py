@@ -1,0 +1,47 @@
+import click
+
+from shutgate.cli import targets
+from shutgate.cli.invocation import Failure, Invocation, command
+from shutgate.cli.output import emit, say
+from shutgate.gate import holds
+from shutgate.ledger import accounts
+from shutgate.ledger.money import dollars, parse_usd
+from shutgate.policy.errors import PolicyError
+from shutgate.policy.evaluator import Policy
+from shutgate.text import did_you_mean
+
+
+@command
+@click.argument("provider")
+@click.argument("nanousd", metavar="USD", type=parse_usd)
+@click.option("--set", "replace", is_flag=True, help="Make this the balance, in place of adding it.")
+def credit(invocation: Invocation, provider: str, nanousd: int, replace: bool) -> None:
+    """Tell the ledger what a prepaid provider has been paid.
+
+    No money moves: top the account up with the provider first.
+    """
+    try:
+        _check(invocation.policy(), provider)
+        valid = True
+    except PolicyError:
+        valid = False  # the policy last in force will do, if there is a store
+    with invocation.desk(create=valid) as desk:
+        policy, by = desk.policy or invocation.policy(), targets.actor(desk)
+        _check(policy, provider)
+        holds.sweep(desk.store, desk.alarm)
+        desk.act(lambda tx, alarm: accounts.credit(tx, alarm, provider, nanousd, by, replace))
+        balance = next(each for each in accounts.balances(desk.store, policy) if each.provider == provider)
+        if invocation.json:
+            emit({"ok": True, **balance.in_usd(), "store": desk.store.location})
+        else:
+            held = f", of which {dollars(balance.held_nanousd)} is held" if balance.held_nanousd else ""
+            say(f"The balance of `{provider}` is {dollars(balance.balance_nanousd)}{held}.")
+            say(f"Store: {desk.store.location}")
+
+
+def _check(policy: Policy, name: str) -> None:
+    providers = policy.rules.providers
+    if name not in providers:
+        raise Failure(f"The policy has no provider `{name}`. {did_you_mean(name, providers)}".strip())
+    if not providers[name].prepaid:
+        raise Failure(f"`{name}` has no balance, since it is not prepaid. Give it `prepaid: true` in the policy.")

@@ -1,0 +1,116 @@
+import time
+from typing import Any
+
+import click
+from msgspec.structs import asdict
+
+from shutgate import blocks
+from shutgate.cli.invocation import FINDING, Failure, Invocation, command, moment
+from shutgate.cli.output import emit, say, table
+from shutgate.ledger import accounts, traffic
+from shutgate.ledger.money import dollars, usd
+from shutgate.models.exposure import Recipient, blocks_at, policy_at, recipients
+from shutgate.models.provenance import Origin, origins
+from shutgate.policy.evaluator import Policy
+from shutgate.store.errors import NoStore
+from shutgate.text import format_time, listing
+
+
+@command
+@click.option("--at", type=moment, metavar="TIME", help="Who could have at this UTC time, or this long ago (2h).")
+@click.option("--run", "run_id", metavar="ID", help="Who did, in this run.")
+@click.option("--route", help="Who did, on this route or its standby.")
+@click.option("--tenant", help="Who did, for this tenant.")
+@click.option("--since", type=moment, metavar="TIME", help="Who did, from this UTC time, or this long ago.")
+@click.option("--until", type=moment, metavar="TIME", help="Who did, before this UTC time, or this long ago.")
+def exposure(invocation: Invocation, at: float | None, **filters: Any) -> None:
+    """Say which model providers can receive data, or which did."""
+    if any(value is not None for value in filters.values()):
+        if at is not None:
+            raise Failure(
+                "--at asks who could have received data, and the other options who did. Give one or the other."
+            )
+        _who_did(invocation, filters)
+    elif at is not None:
+        with invocation.store() as store:
+            if not (then := policy_at(store, at)):
+                raise Failure(f"The log in {store.location} has no policy in force at {format_time(at)}.", FINDING)
+            _who_could(invocation, then[0], at, blocks_at(store, at), {}, then[1].commit)
+    else:
+        policy = invocation.policy()
+        try:
+            with invocation.store() as store:
+                in_force = blocks.active(store)
+                available = {each.provider: each.available_nanousd for each in accounts.balances(store, policy)}
+        except NoStore:
+            in_force, available = [], {}
+        _who_could(invocation, policy, time.time(), in_force, available, None)
+
+
+def _who_could(
+    invocation: Invocation,
+    policy: Policy,
+    at: float,
+    in_force: list[blocks.Block],
+    available: dict[str, int],
+    commit: str | None,
+) -> None:
+    found = recipients(policy, at, in_force)
+    added = origins(policy, commit) if found else {}
+    if invocation.json:
+        listed = [_as_json(each, added.get(each.route), available.get(each.provider)) for each in found]
+        emit({"at": format_time(at), "policy": policy.digest, "recipients": listed})
+        return
+    who = listing(sorted({each.provider for each in found}), "and") or "no provider"
+    say(f"At {format_time(at)}, under policy {policy.digest}, data could go to {who}.", bold=True)
+    for each in found:
+        _print(each, added.get(each.route), available.get(each.provider))
+
+
+def _as_json(each: Recipient, origin: Origin | None, available: int | None) -> dict[str, Any]:
+    added = origin and {**asdict(origin), "time": format_time(origin.time)}
+    return {**asdict(each), "added": added, "available_usd": None if available is None else usd(available)}
+
+
+def _print(each: Recipient, origin: Origin | None, available: int | None) -> None:
+    added = origin and f"{origin.commit[:12]} by {origin.author} on {format_time(origin.time)[:10]}: {origin.subject}"
+    facts = [
+        ("Provider", f"{each.provider} at {each.host}, model {each.model}"),
+        ("Secret", each.secret or "none is sent"),
+        ("Why", each.why or "no reason is given"),
+        ("Granted to", ", ".join(each.callers)),
+        ("Standby for", ", ".join(each.standby_for)),
+        ("Blocked", each.blocked),
+        ("Balance", available is not None and f"{dollars(available)} available"),
+        ("At zero", each.at_zero),
+        ("Added", added or "not in git as it stands"),
+        ("Stop the route", each.revoke[0]),
+        ("Stop the provider", each.revoke[1]),
+        ("Revoke", f"delete the route at {each.rule}" + f", and rotate {each.secret}" * bool(each.secret)),
+    ]
+    say()
+    say(each.route, bold=True)
+    for label, value in facts:
+        if value:
+            say(f"  {label + ':':<19}{value}")
+
+
+def _who_did(invocation: Invocation, filters: dict[str, Any]) -> None:
+    with invocation.store() as store:
+        found = traffic.received(store, **filters)
+    if invocation.json:
+        times = ({"first": format_time(each.first), "last": format_time(each.last)} for each in found)
+        emit({"received": [asdict(each) | when for each, when in zip(found, times, strict=True)]})
+    elif not found:
+        say(f"No send in {store.location} matches.")
+    else:
+        rows = [
+            (
+                *(each.provider, each.host, each.secret, each.model, each.route),
+                each.standby_for and f"{each.standby_for} ({each.standby_reason})",
+                f"{each.sends}" + f" ({each.unreached} never connected)" * bool(each.unreached),
+                *(format_time(each.first), format_time(each.last)),
+            )
+            for each in found
+        ]
+        table(("PROVIDER", "HOST", "SECRET", "MODEL", "ROUTE", "STANDBY FOR", "SENDS", "FIRST", "LAST"), rows)

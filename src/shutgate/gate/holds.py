@@ -1,0 +1,87 @@
+"""How held money is moved and freed, keeping balances and `usd` limits in step."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import msgspec
+from msgspec.structs import replace
+
+from shutgate import limits
+from shutgate.alerts import Alarm
+from shutgate.audit.records import Record, append
+from shutgate.ledger import accounts, leases, traffic
+from shutgate.ledger.book import Account, Book, Hold, Spender
+from shutgate.ledger.money import dollars, usd
+from shutgate.limits.counters import StoredCounters
+from shutgate.policy.decision import Decision, deny
+from shutgate.store import Store, Transaction
+
+_read_counters = msgspec.json.Decoder(list[limits.Reserved]).decode
+
+
+def record(who: Spender, event: str, route: str, data: dict[str, Any] | None = None) -> Record:
+    stamp = who.stamp
+    made = Record(None, event, stamp.policy, stamp.commit, who.run_id, who.agent, who.tenant, who.user)
+    made.route, made.data = route, data
+    return made
+
+
+def write_counters(reserved: Sequence[limits.Reserved]) -> str:
+    return msgspec.json.encode([each for each in reserved if each.measure == "usd"]).decode()
+
+
+def resize(tx: Transaction, reservation: Hold, change_nanousd: int) -> None:
+    """A send takes its worst case out of its run's reservation, and puts back what it did not spend."""
+    tx.draft(Book).resize(reservation, change_nanousd)
+    if counters := _read_counters(reservation.counters):
+        changes = [(replace(each, amount="0"), usd(change_nanousd)) for each in counters]
+        limits.amend(StoredCounters(tx), tx.now, changes)
+
+
+def release(tx: Transaction, run_key: bytes, reservation_id: str, why: str) -> Hold | None:
+    """Ends a reservation. Returns it as it stood, unless it had ended already."""
+    book = tx.draft(Book)
+    reservation = book.reservations(run_key).get(reservation_id)
+    if reservation is None:
+        return None
+    left = replace(reservation)
+    resize(tx, reservation, -reservation.amount)
+    book.remove(reservation)
+    data = {"reservation": left.id, "provider": left.provider, "released_usd": usd(left.amount), "why": why}
+    append(tx, record(left.spender, "release", left.route, data))
+    return left
+
+
+def shortfall(account: Account, cost_nanousd: int, available_nanousd: int, what: str, rule: str) -> Decision:
+    short = dollars(cost_nanousd - available_nanousd)
+    held = f" ({dollars(account.balance - available_nanousd)} more is held)" * (account.balance > available_nanousd)
+    has = f"the balance of `{account.provider}` has {dollars(available_nanousd)} available{held}"
+    fix = f"an operator can top it up and run `shutgate credit {account.provider} USD`"
+    detail = f"{what} could cost {dollars(cost_nanousd)} and {has}, a shortfall of {short}; {fix}."
+    return deny("insufficient_balance", detail, rule)
+
+
+def sweep(store: Store, alarm: Alarm) -> None:
+    """Ends the holds of processes that have gone, and reservations that have run out."""
+    if lapsed := leases.lapsed(store):
+        store.write(lambda tx: [_lapse(tx, alarm, hold) for hold in lapsed])
+
+
+def _lapse(tx: Transaction, alarm: Alarm, hold: Hold) -> bool:
+    if hold.run_key:
+        return release(tx, hold.run_key, hold.id, "lapsed") is not None
+    if not tx.draft(Book).remove(hold):
+        return False
+    # It may have left, and nobody will hear what it cost. Its limits have counted the same amount.
+    data = {"send_id": hold.id, "provider": hold.provider, "cost_usd": usd(hold.amount), "error": "process_ended"}
+    result = record(hold.spender, "result", hold.route, data)
+    result.status = "error"
+    append(tx, result)
+    if hold.prepaid:
+        accounts.charge(tx, alarm, hold.provider, hold.amount)
+    return True
+
+
+def tend(store: Store, alarm: Alarm) -> None:
+    sweep(store, alarm)
+    traffic.extend(store)

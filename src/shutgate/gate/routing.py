@@ -1,0 +1,123 @@
+"""What a send and a reservation share: the checks on their route, and how a decision is committed."""
+
+from collections.abc import Callable
+from typing import TypeVar
+
+import msgspec
+
+from shutgate import blocks
+from shutgate.audit.records import append
+from shutgate.gate import holds
+from shutgate.gate.call import UNDECIDED
+from shutgate.gate.context import RunContext
+from shutgate.gate.edition import Edition
+from shutgate.gate.keeper import Keeper
+from shutgate.ledger.book import Spender
+from shutgate.policy import plans
+from shutgate.policy.decision import Decision, deny
+from shutgate.policy.permits import Verdict, refuse
+from shutgate.store import Transaction
+
+T = TypeVar("T")
+_BEFORE_BLOCKS = ("policy_invalid", "invalid_request")
+_encode = msgspec.json.Encoder().encode
+
+
+class Routed:
+    """With `blocking` its coroutines never suspend, so that one path serves callers with and without an event loop."""
+
+    def __init__(self, keeper: Keeper, context: RunContext, asked: str, blocking: bool, problem: str | None) -> None:
+        self.keeper = keeper
+        self.context = context
+        self.asked = asked
+        self.blocking = blocking
+        self.decision = UNDECIDED
+        self.started = keeper.store.now()
+        self.provider_blocked = False
+        self._unusable = context.invalid if problem is None else refuse("invalid_request", problem)
+
+    @property
+    def lacks_money(self) -> bool:
+        """Whether it was denied by the balance or by a `usd` limit."""
+        if self.decision.reason != "limit_exceeded":
+            return self.decision.reason == "insufficient_balance"
+        policy = self.edition.policy
+        limits = [limit for _, grant in policy.rules.grants() if grant.kind == "route" for limit in grant.limits]
+        limits += [limit for _, limit in self.access.limits]
+        return any(limit.measure == "usd" and policy.rule(limit.at) == self.decision.rule for limit in limits)
+
+    async def admit(self) -> None:
+        """Decides and records. Go on only if `decision.outcome` is `allow`."""
+        keeper = self.keeper
+        self._prepare(keeper.edition() if self.blocking else await keeper.aedition())
+        try:
+            self.decision = await self._write(self._commit, durable=self._refusal is None)
+        except Exception as error:  # nothing was recorded, so nothing may be sent
+            self.decision = keeper.unavailable(error)
+        if keeper.observers:
+            keeper.observe(self)
+
+    def _prepare(self, edition: Edition) -> None:
+        self.edition = edition
+        policy, context = edition.policy, self.context
+        access = self.access = context.access(policy)
+        self.spender = Spender(edition.stamp, context.id, access.agent, access.tenant, access.user)
+        self._verdict = edition.invalid or self._unusable or plans.granted(policy, self.asked, access, self.started)
+        known = type(self.asked) is str and self.asked in policy.rules.routes
+        self.name = self.asked if known else self.keeper.redactor.name(self.asked, policy)
+        try:
+            self._refusal = self._judge(edition, self._verdict) if self._verdict.options else self._verdict.decision
+        except Exception as error:  # an error must end in a recorded refusal
+            detail = f"The request could not be judged ({type(error).__name__})."
+            self._refusal = deny("invalid_request", detail)
+
+    def _judge(self, edition: Edition, verdict: Verdict) -> Decision | None:
+        """All that needs no store, for a route that is granted. Returns a refusal, if there is one."""
+        raise NotImplementedError
+
+    def _take(self, tx: Transaction) -> Decision:
+        """Checks limits and the balance and, if they allow it, sets the money aside."""
+        raise NotImplementedError
+
+    def _recorded(self, tx: Transaction, decision: Decision) -> None:
+        if decision.outcome == "deny":
+            self.keeper.count_denial(tx, self.edition, self.access, self.name, decision)
+
+    def _commit(self, tx: Transaction) -> Decision:
+        if not self.edition.announced:
+            self.edition.announce(tx)
+        decision = self._decide(tx)
+        record = holds.record(self.spender, "decision", self.name)
+        record.outcome, record.reason, record.rule = decision.outcome, decision.reason, decision.rule
+        if decision.outcome == "deny":
+            record.detail = decision.detail
+        self._receipt = append(tx, record)
+        self._recorded(tx, decision)
+        return decision
+
+    def _decide(self, tx: Transaction) -> Decision:
+        for refusal in (self._blocked(tx), self._refusal):
+            if refusal is not None:
+                return refusal
+        return self._take(tx)
+
+    def _blocked(self, tx: Transaction) -> Decision | None:
+        self.provider_blocked = False
+        if not (in_force := blocks.current(tx)) or self._verdict.decision.reason in _BEFORE_BLOCKS:
+            return None
+        for route in (self.asked, self.name):
+            if block := blocks.find(in_force, tx.now, route=route, agent=self.access.agent):
+                return block.denial()
+        defined = self.edition.policy.rules.routes.get(self.name)
+        if defined and self._verdict.options and (block := blocks.find(in_force, tx.now, provider=defined.provider)):
+            self.provider_blocked = True
+            return block.denial()
+        return None
+
+    def _run_key(self) -> bytes:
+        who = self.spender
+        return self.keeper.redactor.key(_encode((who.agent, who.tenant, who.user, who.run_id)))
+
+    async def _write(self, work: Callable[[Transaction], T], durable: bool = False, keep: bool = False) -> T:
+        store = self.keeper.store
+        return store.write(work, durable) if self.blocking else await store.awrite(work, durable, keep)

@@ -1,0 +1,278 @@
+"""One send to one provider, from its decision to its cost."""
+
+import os
+from collections.abc import Sequence
+from contextlib import suppress
+from typing import Any, Literal
+
+from msgspec import Struct
+from msgspec.structs import replace
+
+from shutgate import limits
+from shutgate.audit.records import append
+from shutgate.gate import holds
+from shutgate.gate.context import RunContext
+from shutgate.gate.edition import Edition
+from shutgate.gate.keeper import Keeper
+from shutgate.gate.routing import Routed
+from shutgate.ledger import accounts, batch_lines, leases
+from shutgate.ledger.book import Book, Hold
+from shutgate.ledger.leases import LEASE_SECONDS, this_process
+from shutgate.ledger.money import dollars, usd
+from shutgate.ledger.traffic import NO_CONNECTION
+from shutgate.limits.counters import StoredCounters
+from shutgate.policy import plans
+from shutgate.policy.decision import Decision, deny
+from shutgate.policy.permits import Option, Verdict
+from shutgate.policy.prices import Tokens
+from shutgate.policy.requests import Request
+from shutgate.store import StoreError, Transaction, facts
+
+StandbyReason = Literal["insufficient_balance", "provider_blocked", "out_of_credit", "no_connection", "server_error"]
+OUT_OF_CREDIT: StandbyReason = "out_of_credit"
+
+
+class Ending(Struct, frozen=True, gc=False):
+    """How a send ended."""
+
+    tokens: Tokens | None = None
+    error: str | None = None  # a code, never a message
+    free: bool = False  # it never left, or the provider declined it
+    http_status: int | None = None
+
+
+UNSENT = Ending(error=NO_CONNECTION, free=True)
+
+
+class Send(Routed):
+    """`admit` it; if that allows, send exactly `plan`; then `settle` it, whatever happens."""
+
+    def __init__(
+        self,
+        keeper: Keeper,
+        context: RunContext,
+        request: Request,
+        blocking: bool = False,
+        problem: str | None = None,
+        once: bytes | None = None,
+    ) -> None:
+        """`problem` has it denied as `invalid_request`. Of the sends that share a `once` key, only one is paid for."""
+        super().__init__(keeper, context, request.route, blocking, problem)
+        self.request = request
+        self.attempt = 1
+        self.standby_reason: StandbyReason | None = None
+        self.cost_nanousd: int | None = None  # once it is settled, if it has a price
+        self.spent = False  # whether this or an earlier attempt may have been billed
+        self._once = once
+        self._standby: str | None = None
+        self._unsettled: list[bool] = []  # popped by whoever settles, from any thread
+        self._abandoned = False
+
+    def standby(self, reason: StandbyReason | None = None) -> "Send | None":
+        """The attempt to make after this one was denied, or failed for `reason`. None: it is a hard stop."""
+        reason = reason or self._fallback(self.decision)
+        if reason is None or self._standby is None:
+            return None
+        following = Send(
+            self.keeper, self.context, self.request, self.blocking, once=None if self.spent else self._once
+        )
+        following.standby_reason, following.spent = reason, self.spent
+        following.attempt = self.attempt + (self.decision.outcome == "allow")
+        return following
+
+    def _fallback(self, decision: Decision) -> StandbyReason | None:
+        if decision.reason == "incident_deny" and self.provider_blocked:
+            return "provider_blocked"
+        return "insufficient_balance" if decision.reason == "insufficient_balance" else None
+
+    async def admit(self) -> None:
+        try:
+            await super().admit()
+        except BaseException:  # cancelled, and the commit may yet happen
+            self._abandoned = True
+            self._settle_now(UNSENT)
+            raise
+        if self.decision.outcome == "allow" and self._hold:
+            leases.keep(self.keeper.store, self._hold, owner=self)
+
+    def _judge(self, edition: Edition, verdict: Verdict) -> Decision | None:
+        policy, access, now = edition.policy, self.access, self.started
+        standby = policy.rules.routes[self.asked].standby
+        held = [(verdict, access, int(self.attempt == 1))]
+        if self.standby_reason:
+            if standby is None:
+                return deny("route_not_allowed", f"`{self.asked}` no longer has a standby.")
+            self.name = standby
+            if refusal := plans.standby_refusal(policy, standby, now):
+                return refusal.decision
+            # Where the caller also holds a grant of the standby, that grant's limits are not a thing to go round.
+            if (own := policy.decide_route(standby, access, now)).options:
+                held.append((own, replace(access, limits=()), 1))
+        brakes = edition.brakes
+        counts_spend = any(brakes.counts_spend(each, who) for each, who, _ in held)
+        plan = plans.plan(policy, self.name, self.request, counts_spend, now)
+        if isinstance(plan, Decision):
+            return plan
+        self.plan = plan
+        worst = self._worst_usd = None if plan.worst_nanousd is None else usd(plan.worst_nanousd)
+        claims = (brakes.claim(each, who, self.context.id, {}, worst, calls) for each, who, calls in held)
+        self._claims = [claim for claim in claims if claim]
+        self._standby = None if self.standby_reason else standby
+        self.id = f"send_{os.urandom(10).hex()}"
+        return None
+
+    def _take(self, tx: Transaction) -> Decision:
+        plan, worst = self.plan, self.plan.worst_nanousd
+        self._hold: Hold | None = None
+        self._drawn: tuple[bytes, str, int] | None = None
+        self._reserved: list[limits.Reserved] = []
+        reservation = self._reservation(tx) if worst else None
+        drawn = min(reservation.amount, worst or 0) if reservation else 0
+        if reservation:
+            holds.resize(tx, reservation, -drawn)
+        options = self._check(tx, reservation)
+        if isinstance(options, Decision):
+            if reservation:
+                holds.resize(tx, reservation, drawn)
+            return options
+        for claim, option in zip(self._claims, options, strict=True):
+            self._reserved += claim.reserve(StoredCounters(tx), option)
+        if worst is not None:
+            provider, prepaid = plan.route.provider, plan.provider.prepaid
+            self._hold = Hold(self.id, self.spender, plan.name, provider, prepaid, worst, this_process())
+            tx.draft(Book).add(self._hold, tx.now + LEASE_SECONDS)
+        if reservation and reservation.run_key:
+            self._drawn = reservation.run_key, reservation.id, drawn
+        return self._verdict.decision
+
+    def _reservation(self, tx: Transaction) -> Hold | None:
+        best, ours = None, (self.plan.name, self.plan.route.provider)
+        for each in tx.draft(Book).reservations(self._run_key()).values():
+            if (each.route, each.provider) == ours and each.amount > (best.amount if best else 0):
+                best = each
+        return best
+
+    def _check(self, tx: Transaction, reservation: Hold | None) -> Sequence[Option] | Decision:
+        """The grant that each claim is to be counted under, or the refusal."""
+        plan, options = self.plan, []
+        for claim in self._claims:
+            left = claim.check(StoredCounters(tx), tx.now)
+            if isinstance(left, Decision):
+                return left
+            options.append(left[0])
+        if plan.provider.prepaid and plan.worst_nanousd:
+            account = tx.draft(Book).account(plan.route.provider)
+            available = account.available + (reservation.amount if reservation and reservation.prepaid else 0)
+            if plan.worst_nanousd > available:
+                rule = self.edition.policy.rule(plan.provider.at)
+                return holds.shortfall(account, plan.worst_nanousd, available, "This call", rule)
+        if self._once and not batch_lines.mark(tx, self._once):
+            return deny("invalid_request", "Another batch has sent this same line, and has not finished.")
+        return options
+
+    def _recorded(self, tx: Transaction, decision: Decision) -> None:
+        if decision.outcome != "allow":
+            if not (self._standby and self._fallback(decision)):
+                super()._recorded(tx, decision)
+            return
+        data = self._destination()
+        data["api"], data["attempt"] = self.request.api.name, self.attempt
+        if self._worst_usd is not None:
+            data["reserved_usd"] = self._worst_usd
+        self._receipt = append(tx, holds.record(self.spender, "send", self.name, data))
+        if self.standby_reason:
+            message = f"Calls of `{self.asked}` are going to its standby `{self.name}` ({self.standby_reason})."
+            self._alert(tx, "standby_used", message)
+        tx.afterwards.append(self._committed)
+
+    def _destination(self) -> dict[str, Any]:
+        route, provider = self.plan.route, self.plan.provider
+        data = {
+            "send_id": self.id,
+            "provider": route.provider,
+            "host": plans.host_of(provider.base_url),
+            "secret": provider.secret and provider.secret.reference,
+            "model": route.model,
+        }
+        if self.standby_reason:
+            data["standby_for"], data["standby_reason"] = self.asked, self.standby_reason
+        return data
+
+    def _committed(self) -> None:
+        self._unsettled.append(True)
+        if self._abandoned:
+            self._settle_now(UNSENT)
+
+    async def settle(self, ending: Ending) -> None:
+        """Only the first call counts. If it cannot be recorded, the hold lapses and is charged in full."""
+        if self._close(ending):
+            try:
+                await self._write(lambda tx: self._commit_result(tx, ending), keep=True)
+            except StoreError as failure:
+                self.keeper.unavailable(failure)
+
+    def _settle_now(self, ending: Ending) -> None:
+        if self._close(ending):
+            with suppress(StoreError):
+                self.keeper.store.write(lambda tx: self._commit_result(tx, ending))
+
+    def _close(self, ending: Ending) -> bool:
+        try:
+            self._unsettled.pop()
+        except IndexError:
+            return False
+        leases.drop(self.id)
+        tariff = self.plan.tariff
+        if ending.free:
+            self.cost_nanousd = 0
+        else:
+            self.spent = True
+            self.cost_nanousd = (
+                tariff.cost_nanousd(ending.tokens) if tariff and ending.tokens else self.plan.worst_nanousd
+            )
+        return True
+
+    def _commit_result(self, tx: Transaction, ending: Ending) -> None:
+        provider, cost, hold = self.plan.route.provider, self.cost_nanousd, self._hold
+        data: dict[str, Any] = (
+            self._destination() if ending.error == NO_CONNECTION else {"send_id": self.id, "provider": provider}
+        )
+        used = self.cost_nanousd or 0
+        if hold and not tx.draft(Book).remove(hold):  # it lapsed, and was charged in full then
+            used = max(used, hold.amount)
+            cost = used - hold.amount
+        known = {"usage": ending.tokens, "http_status": ending.http_status, "error": ending.error}
+        data |= {name: value for name, value in known.items() if value is not None}
+        if cost is not None:
+            data["cost_usd"] = usd(cost)
+        result = holds.record(self.spender, "result", self.name, data)
+        result.call, result.status = self._receipt.seq, "error" if ending.error else "ok"
+        append(tx, result)
+        if hold:
+            self._charge(tx, hold, cost or 0, used)
+        if self._reserved:
+            spend = [(each, usd(used)) for each in self._reserved if each.measure == "usd"]
+            calls = [(each, 0) for each in self._reserved if each.measure != "usd" and ending.error]
+            limits.amend(StoredCounters(tx), tx.now, [*spend, *calls])
+        if self._once and ending.free:
+            batch_lines.unmark(tx, [self._once])
+        if ending.error == OUT_OF_CREDIT:
+            fix = f"Top it up, then correct the balance with `shutgate credit {provider} USD --set`."
+            self._alert(tx, OUT_OF_CREDIT, f"`{provider}` says that the account is out of credit. {fix}")
+
+    def _charge(self, tx: Transaction, hold: Hold, cost_nanousd: int, used_nanousd: int) -> None:
+        if hold.prepaid and cost_nanousd:
+            accounts.charge(tx, self.edition.alarm, hold.provider, cost_nanousd)
+        if self._drawn:
+            run_key, reservation_id, drawn = self._drawn
+            if drawn > used_nanousd and (reservation := tx.draft(Book).reservations(run_key).get(reservation_id)):
+                holds.resize(tx, reservation, drawn - used_nanousd)
+        if used_nanousd > hold.amount:
+            over = f"cost {dollars(used_nanousd)}, more than the {dollars(hold.amount)} reserved for it"
+            self._alert(tx, "cost_overrun", f"A call of `{self.name}` {over}. Check the route's caps and fields.")
+
+    def _alert(self, tx: Transaction, kind: str, message: str) -> None:
+        """Once an hour at most, for each route."""
+        hour = str(int(tx.now // 3600))
+        if facts.swap(tx, f"{kind} {self.name}", hour) != hour:
+            self.edition.alarm.sound(tx, kind, message, "/models", route=self.name, provider=self.plan.route.provider)

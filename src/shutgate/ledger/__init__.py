@@ -1,0 +1,1 @@
+"""Model spend: prepaid balances, what is held against them, and where sends went."""

@@ -1,0 +1,114 @@
+"""The ledger as one transaction sees it. Each row is read and written once, however many calls commit together."""
+
+import msgspec
+from msgspec import Struct
+
+from shutgate.audit.records import Stamp
+from shutgate.store import Transaction
+
+_LOWEST_NANOUSD = -(10**18)
+
+
+class Account(Struct, gc=False):
+    provider: str
+    balance: int = 0
+    held: int = 0
+    funded: int = 0
+    warned: int = 0
+
+    @property
+    def available(self) -> int:
+        return self.balance - self.held
+
+
+class Spender(Struct, frozen=True, array_like=True, gc=False):
+    stamp: Stamp
+    run_id: str
+    agent: str | None
+    tenant: str | None
+    user: str | None
+
+
+class Hold(Struct, array_like=True, gc=False):
+    """Money set aside: for a send in flight, or, with a `run_key`, for a run's sends to come."""
+
+    id: str
+    spender: Spender
+    route: str
+    provider: str
+    prepaid: bool  # whether it is held against the provider's balance
+    amount: int
+    process: str | None  # with which it lapses
+    counters: str = "[]"  # what a reservation has taken from `usd` limits
+    run_key: bytes | None = None
+    ends: float | None = None  # however long its process lives
+
+
+read_hold = msgspec.json.Decoder(Hold).decode
+_encode = msgspec.json.Encoder().encode
+
+
+class Book:
+    """Get it with `tx.draft(Book)`."""
+
+    def __init__(self, tx: Transaction) -> None:
+        tx.lock(b"ledger")
+        self._tx = tx
+        self._accounts: dict[str, Account] = {}
+        self._reservations: dict[bytes, dict[str, Hold]] = {}
+        self._added: dict[str, tuple[Hold, float]] = {}
+        self._changed: dict[str, Hold] = {}
+
+    def account(self, provider: str) -> Account:
+        if provider not in self._accounts:
+            rows = self._tx.rows("SELECT * FROM accounts WHERE provider = ?", (provider,))
+            self._accounts[provider] = Account(*rows[0]) if rows else Account(provider)
+        return self._accounts[provider]
+
+    def add(self, hold: Hold, expires: float) -> None:
+        self._added[hold.id] = hold, expires
+        if hold.run_key:
+            self.reservations(hold.run_key)[hold.id] = hold
+        if hold.prepaid:
+            self.account(hold.provider).held += hold.amount
+
+    def remove(self, hold: Hold) -> bool:
+        """Frees its money. Returns False if it had already lapsed."""
+        if not (self._added.pop(hold.id, None) or self._tx.execute("DELETE FROM holds WHERE id = ?", (hold.id,))):
+            return False
+        if hold.run_key:
+            self.reservations(hold.run_key).pop(hold.id, None)
+            self._changed.pop(hold.id, None)
+        if hold.prepaid:
+            self.account(hold.provider).held -= hold.amount
+        return True
+
+    def charge(self, provider: str, nanousd: int) -> Account:
+        account = self.account(provider)
+        account.balance = max(account.balance - nanousd, _LOWEST_NANOUSD)
+        return account
+
+    def reservations(self, run_key: bytes) -> dict[str, Hold]:
+        """A run's, by id."""
+        if run_key not in self._reservations:
+            rows = self._tx.rows("SELECT id, body FROM holds WHERE run_key = ?", (run_key,))
+            self._reservations[run_key] = {name: read_hold(body) for name, body in rows}
+        return self._reservations[run_key]
+
+    def resize(self, reservation: Hold, change: int) -> None:
+        reservation.amount += change
+        self._changed[reservation.id] = reservation
+        if reservation.prepaid:
+            self.account(reservation.provider).held += change
+
+    def save(self) -> None:
+        tx = self._tx
+        for a in self._accounts.values():
+            columns = "balance = excluded.balance, held = excluded.held, funded = excluded.funded"
+            upsert = f"ON CONFLICT (provider) DO UPDATE SET {columns}, warned = excluded.warned"
+            tx.execute_many(f"INSERT INTO accounts VALUES (?, ?, ?, ?, ?) {upsert}", [msgspec.structs.astuple(a)])
+        if self._added:
+            rows = [(h.id, h.run_key, h.process, expires, _encode(h).decode()) for h, expires in self._added.values()]
+            tx.execute_many("INSERT INTO holds VALUES (?, ?, ?, ?, ?)", rows)
+        for hold in self._changed.values():
+            tx.execute_many("UPDATE holds SET body = ? WHERE id = ?", [(_encode(hold).decode(), hold.id)])

@@ -1,0 +1,213 @@
+"""Where sends went and what they cost, summed from the log so that no question reads all of it.
+
+Each span of the log is summed once for everyone, and once for each agent, tenant and run in it. Spans that a question's
+times cut through, and the records after the last whole span, are read directly.
+"""
+
+from collections.abc import Iterable, Iterator
+from datetime import datetime
+from decimal import Decimal
+from typing import Any, Literal
+
+import msgspec
+from msgspec import Struct
+
+from shutgate.audit import index
+from shutgate.store import Store, Transaction, facts
+
+NO_CONNECTION = "no_connection"  # the error of a send that never left
+_CURSOR = "traffic"
+_EVER = 2.0**62
+
+
+class Flow(Struct, frozen=True, array_like=True, gc=False):
+    route: str
+    provider: str
+    host: str
+    secret: str | None
+    model: str
+    standby_for: str | None
+    standby_reason: str | None
+
+
+class Received(Flow, frozen=True, array_like=False):
+    sends: int
+    unreached: int  # of those, how many never connected
+    first: float
+    last: float
+
+
+class Spend(Struct, frozen=True):
+    start: int
+    name: str
+    sends: int
+    cost_nanousd: int
+
+
+class _Data(Struct, gc=False):
+    provider: str = ""
+    host: str = ""
+    secret: str | None = None
+    model: str = ""
+    standby_for: str | None = None
+    standby_reason: str | None = None
+    cost_usd: Decimal | None = None
+    error: str | None = None
+
+
+class _Entry(Struct, gc=False):
+    time: datetime
+    event: str
+    route: str
+    data: _Data
+    run_id: str | None = None
+    agent: str | None = None
+    tenant: str | None = None
+
+
+# By scope, name, hour and flow: sends, unreached, cost, earliest and latest.
+_Sums = dict[tuple[str, str, int, str], list[Any]]
+_decode = msgspec.json.Decoder(_Entry).decode
+_read_flow = msgspec.json.Decoder(tuple[Flow, str | None]).decode
+_encode = msgspec.json.Encoder().encode
+
+
+def extend(store: Store, most_spans: int = 16) -> bool:
+    """Sums the spans that the log's index has finished with. Returns whether more are left."""
+    start = int(facts.read(store, _CURSOR) or 0)
+    covered = index.indexed_until(store) // index.SPAN
+    sql = "SELECT span FROM span_terms WHERE term IN (?, ?) AND span >= ? AND span < ? GROUP BY span ORDER BY span"
+    if start >= covered:
+        return False
+    terms = (index.term("event", "send"), index.term("event", "result"))
+    spans = [span for (span,) in store.read(f"{sql} LIMIT {most_spans:d}", (*terms, start, covered))]
+    end = spans[-1] + 1 if len(spans) == most_spans else covered
+    rows = [
+        (scope, name, span, hour, flow, *sums)
+        for span in spans
+        for (scope, name, hour, flow), sums in _sum(_entries(store, span, span + 1)).items()
+    ]
+
+    def save(tx: Transaction) -> None:
+        before = facts.swap(tx, _CURSOR, str(end))
+        if int(before or 0) > end:  # another process is ahead
+            facts.swap(tx, _CURSOR, before or "")
+        tx.execute_many("INSERT INTO traffic VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?) ON CONFLICT DO NOTHING", rows)
+
+    store.write(save)
+    return end < covered
+
+
+def received(
+    store: Store,
+    run_id: str | None = None,
+    route: str | None = None,
+    tenant: str | None = None,
+    since: float | None = None,
+    until: float | None = None,
+) -> list[Received]:
+    """Who was sent data. A route's sends include those that went to its standby. `until` is exclusive."""
+    scope = ("run", run_id) if run_id is not None else ("tenant", tenant) if tenant is not None else ("all", "")
+    since, until, end = since or 0.0, _EVER if until is None else until, _catch_up(store)
+    within = "FROM traffic WHERE scope = ? AND name = ? AND span < ? AND latest >= ? AND earliest < ?"
+    cut = "AND (earliest < ? OR latest >= ?)"
+    params = (*scope, end, since, until)
+    spans = [span for (span,) in store.read(f"SELECT DISTINCT span {within} {cut}", (*params, since, until))]
+    whole = f"AND span NOT IN ({', '.join(f'{span:d}' for span in spans)})" if spans else ""
+    sums = "sum(sends), sum(unreached), 0, min(earliest), max(latest)"
+    rows = store.read(f"SELECT flow, {sums} {within} {whole} GROUP BY flow", params)
+    for low, high in [*((span, span + 1) for span in spans), (end, None)]:
+        entries = (entry for entry in _entries(store, low, high) if since <= entry.time.timestamp() < until)
+        rows += [(key[3], *counts) for key, counts in _sum(entries).items() if key[:2] == scope]
+    totals: dict[Flow, list[Any]] = {}
+    for text, *counts in rows:
+        flow, its_tenant = _read_flow(text)
+        of_tenant = run_id is None or tenant in (None, its_tenant)
+        if flow.host and of_tenant and route in (None, flow.route, flow.standby_for):
+            _add(totals, flow, counts)
+    found = [
+        Received(
+            **msgspec.structs.asdict(flow),
+            sends=int(sends),
+            unreached=int(min(unreached, sends)),
+            first=first,
+            last=last,
+        )
+        for flow, (sends, unreached, _, first, last) in totals.items()
+        if sends
+    ]
+    return sorted(found, key=lambda each: (each.first, each.route))
+
+
+def spend(
+    store: Store,
+    by: Literal["provider", "route", "agent", "tenant"] = "provider",
+    since: float = 0.0,
+    step_seconds: int = 0,
+) -> list[Spend]:
+    """From the hour that holds `since`. A step is whole hours; with none, all time is one step that starts at 0."""
+    scope = by if by in ("agent", "tenant") else "all"
+    first, step, end = int(since) // 3600 * 3600, step_seconds or 2**40, _catch_up(store)
+    columns = f"name, hour / {step:d} * {step:d}, {'flow' if scope == 'all' else 'NULL'}, sum(sends), sum(cost)"
+    grouped = "1, 2, 3" if scope == "all" else "1, 2"
+    sql = f"SELECT {columns} FROM traffic WHERE scope = ? AND span < ? AND hour >= ? GROUP BY {grouped}"
+    rows = store.read(sql, (scope, end, first))
+    tail = _sum(_entries(store, end, None)).items()
+    rows += [(name, hour, flow, s[0], s[2]) for (of, name, hour, flow), s in tail if of == scope and hour >= first]
+    totals: dict[tuple[int, str], tuple[int, int]] = {}
+    for name, hour, flow, sends, cost in rows:
+        name = getattr(_read_flow(flow)[0], by) if scope == "all" else name
+        before = totals.get((hour // step * step, name), (0, 0))
+        totals[hour // step * step, name] = before[0] + int(sends), before[1] + int(cost)
+    return [Spend(*key, *sums) for key, sums in sorted(totals.items())]
+
+
+def _catch_up(store: Store) -> int:
+    """The first span that has not been summed."""
+    while index.extend(store) | extend(store):
+        pass
+    return int(facts.read(store, _CURSOR) or 0)
+
+
+def _entries(store: Store, first_span: int, end_span: int | None) -> Iterator[_Entry]:
+    sql = "SELECT body FROM records WHERE seq >= ? AND seq < ? AND body LIKE ?"
+    bounds = (first_span * index.SPAN, int(_EVER) if end_span is None else end_span * index.SPAN)
+    for (body,) in store.read(sql, (*bounds, '%"send_id":%')):
+        try:
+            entry = _decode(body)
+        except msgspec.MsgspecError:
+            continue  # some other record, or a damaged one, which `verify` reports
+        if entry.event in ("send", "result"):
+            yield entry
+
+
+def _sum(entries: Iterable[_Entry]) -> _Sums:
+    """A result names only its route and provider, unless its send never connected."""
+    alike: dict[tuple[Any, ...], list[Any]] = {}
+    for e in entries:
+        d, at = e.data, e.time.timestamp()
+        flow = (e.route, d.provider, d.host, d.secret, d.model, d.standby_for, d.standby_reason)
+        counts = [int(e.event == "send"), int(d.error == NO_CONNECTION), int((d.cost_usd or 0) * 10**9), at, at]
+        _add(alike, (int(at) // 3600 * 3600, flow, e.agent, e.tenant, e.run_id), counts)
+    sums: _Sums = {}
+    for (hour, flow, agent, tenant, run_id), counts in alike.items():
+        shared = _encode((flow, None)).decode()
+        for scope, name in (("all", ""), ("agent", agent), ("tenant", tenant)):
+            if name is not None:
+                _add(sums, (scope, name, hour, shared), counts)
+        _add(sums, ("run", run_id or "", hour, _encode((flow, tenant)).decode()), counts)
+    return sums
+
+
+def _add(sums: dict[Any, list[Any]], key: object, counts: list[Any]) -> None:
+    if (total := sums.get(key)) is None:
+        sums[key] = counts.copy()
+    else:
+        sends, unreached, cost, earliest, latest = counts
+        total[:] = (
+            total[0] + sends,
+            total[1] + unreached,
+            total[2] + cost,
+            min(total[3], earliest),
+            max(total[4], latest),
+        )

@@ -1,0 +1,162 @@
+"""The one path of a model call: decide, send, settle, and at most once turn to the standby. It never retries."""
+
+from msgspec import Struct
+
+from shutgate.gate.sends import OUT_OF_CREDIT, UNSENT, Ending, Send, StandbyReason
+from shutgate.ledger.traffic import NO_CONNECTION
+from shutgate.models import errors
+from shutgate.models.streams import Stream
+from shutgate.models.usage import tokens_in
+from shutgate.policy.decision import Decision, deny
+from shutgate.policy.plans import Plan, url_of
+from shutgate.policy.values import encode_json
+from shutgate.transport import client
+from shutgate.transport.blocking import BlockingExchange
+from shutgate.transport.exchange import Broken, Exchange, NoConnection, Silent
+
+MOST_REPLY_BYTES = 256 * 2**20  # the largest embeddings reply, as text, is about half of this
+_MOST_ERROR_BYTES = 2**20
+_REPLY_HEADERS = ("x-request-id", "request-id")
+_ERROR_HEADERS = (*_REPLY_HEADERS, "retry-after", "retry-after-ms", "x-should-retry")
+_OVERLOADED = (503, 529)
+
+
+class Reply(Struct):
+    send: Send  # the last attempt
+    status: int
+    body: bytes = b""
+    headers: dict[str, str] = {}
+    error: str | None = None  # a denial's reason, or how the send failed
+    denial: Decision | None = None
+    stream: Stream | None = None  # in place of the body
+    fallback: StandbyReason | None = None
+
+
+class _TooLarge(Broken):
+    pass
+
+
+async def dispatch(send: Send) -> Reply:
+    """If the standby is refused too, the caller hears of the route's own trouble."""
+    reply = await _attempt(send)
+    if reply.error and (standby := send.standby(reply.fallback)):
+        second = await _attempt(standby)
+        if standby.decision.outcome == "allow":
+            return second
+        if reply.denial is not None:
+            detail = f"{reply.denial.detail} Its standby was refused too ({standby.decision.reason})."
+            return _refused(send, deny(reply.denial.reason, detail, reply.denial.rule), reply.error, reply.status)
+    return reply
+
+
+async def _attempt(send: Send) -> Reply:
+    await send.admit()
+    if send.decision.outcome != "allow":
+        return _refused(send, send.decision, send.decision.reason, 402 if send.lacks_money else 403)
+    plan = send.plan
+    on_loop = not send.blocking and client.usable()
+    exchange = client.LoopExchange(plan.shaped.streams) if on_loop else BlockingExchange(not send.blocking)
+    reply, ending = None, Ending(error="caller_left")
+    try:
+        reply, ending = await _exchange(send, exchange)
+    except NoConnection:
+        reply, ending = _failed(send, 502, NO_CONNECTION, "could not be reached"), UNSENT
+        reply.fallback = "no_connection"
+    except Broken as broken:
+        reply = _broke(send, broken)
+        ending = Ending(error=reply.error)
+    finally:
+        if reply is None or reply.stream is None:
+            try:
+                await send.settle(ending)
+            finally:
+                await exchange.close()
+    return reply
+
+
+async def _exchange(send: Send, exchange: Exchange) -> tuple[Reply, Ending]:
+    plan, api = send.plan, send.request.api
+    url = url_of(plan.provider.base_url, api)
+    status = await exchange.post(url, _headers(plan), plan.shaped.body, plan.route.timeout)
+    if not 200 <= status < 300:
+        return await _declined(send, exchange, status)
+    headers = _passed_on(exchange, _REPLY_HEADERS, plan)
+    if plan.shaped.streams and (exchange.header("content-type") or "").lower().startswith("text/event-stream"):
+        return Reply(send, status, headers=headers, stream=Stream(send, exchange)), Ending()
+    body = await _whole(exchange, MOST_REPLY_BYTES)
+    try:
+        tokens = tokens_in(body, api)
+        if plan.shaped.streams:  # an SDK would read it as a stream with nothing in it
+            return _failed(send, 502, "unreadable_reply", "did not stream"), Ending(tokens, "unreadable_reply")
+    except ValueError:
+        return _failed(send, 502, "unreadable_reply", "did not answer in JSON"), Ending(error="unreadable_reply")
+    return Reply(send, status, errors.without_key(body, plan.key), headers), Ending(tokens)
+
+
+def _headers(plan: Plan) -> dict[str, str]:
+    headers = {"content-type": "application/json", **plan.shaped.headers}
+    if plan.key and plan.provider.api == "anthropic":
+        headers["x-api-key"] = plan.key
+    elif plan.key:
+        headers["authorization"] = f"Bearer {plan.key}"
+    return headers
+
+
+def _passed_on(exchange: Exchange, names: tuple[str, ...], plan: Plan) -> dict[str, str]:
+    found = {name: value for name in names if (value := exchange.header(name))}
+    return {k: v for k, v in found.items() if v.isascii() and v.isprintable() and not (plan.key and plan.key in v)}
+
+
+async def _whole(exchange: Exchange, most_bytes: int) -> bytes:
+    chunks, size = [], 0
+    while chunk := await exchange.read():
+        chunks.append(chunk)
+        if (size := size + len(chunk)) > most_bytes:
+            raise _TooLarge
+    return b"".join(chunks)
+
+
+async def _declined(send: Send, exchange: Exchange, status: int) -> tuple[Reply, Ending]:
+    plan, code = send.plan, f"http_{status}"
+    try:
+        said = errors.read(await _whole(exchange, _MOST_ERROR_BYTES))
+    except Broken:
+        said = None
+    if errors.is_out_of_credit(status, said):
+        detail = f"The provider `{plan.route.provider}` is out of credit; an operator must top it up."
+        reply = _refused(send, deny("insufficient_balance", detail), OUT_OF_CREDIT, 402)
+        reply.fallback = OUT_OF_CREDIT
+    elif status < 400:
+        reply = _failed(send, 502, "redirect", "answered with a redirect, which is never followed")
+        reply.headers = {"x-should-retry": "false"}
+    else:
+        if status == 401:  # its own words may quote part of the key
+            key = f"the key {plan.provider.secret.reference}" if plan.provider.secret else "a call with no key"
+            reply = _failed(send, status, code, f"rejected {key}")
+        elif type(said) is not dict and type(said) is not list:
+            reply = _failed(send, status, code, f"answered {status}")
+        else:
+            reply = Reply(send, status, errors.without_key(encode_json(said), plan.key), error=code)
+        reply.headers = _passed_on(exchange, _ERROR_HEADERS, plan)
+        reply.fallback = "server_error" if status >= 500 else None
+    # A timeout or a fault on the provider's side may come after the work was done and billed.
+    free = status in _OVERLOADED or (status < 500 and status != 408)
+    return reply, Ending(error=reply.error, free=free, http_status=status)
+
+
+def _broke(send: Send, broken: Broken) -> Reply:
+    if isinstance(broken, Silent):
+        return _failed(send, 504, "timeout", f"was silent for {send.plan.route.timeout} s")
+    if isinstance(broken, _TooLarge):
+        return _failed(send, 502, "reply_too_large", f"sent more than {MOST_REPLY_BYTES} bytes")
+    return _failed(send, 502, "connection_lost", "closed the connection before it had answered")
+
+
+def _failed(send: Send, status: int, code: str, what: str) -> Reply:
+    message = f"The provider `{send.plan.route.provider}` {what}."
+    return Reply(send, status, errors.spell(status, code, message), error=code)
+
+
+def _refused(send: Send, denial: Decision, error: str | None, status: int) -> Reply:
+    body = errors.spell(status, denial.reason, denial.detail)
+    return Reply(send, status, body, {"x-should-retry": "false"}, error, denial)

@@ -1,0 +1,54 @@
+"""Passes a streamed reply on as it comes, and settles its send."""
+
+from shutgate.gate.sends import Ending, Send
+from shutgate.models import errors
+from shutgate.models.meters import meter_for
+from shutgate.transport.events import EventParser, EventTooLarge
+from shutgate.transport.exchange import Broken, Exchange
+
+ENDED_EARLY = "stream_ended_early"
+
+
+class Stream:
+    """Read it until it gives nothing, and close it whatever happens."""
+
+    def __init__(self, send: Send, exchange: Exchange) -> None:
+        self._send = send
+        self._exchange = exchange
+        self._parser = EventParser()
+        self._meter = meter_for(send.request)
+        self._closed = False
+
+    async def read(self) -> bytes:
+        """Whole events. The send is settled before its last is given."""
+        meter = self._meter
+        while not self._closed:
+            try:
+                chunk = await self._exchange.read()
+                events = self._parser.feed(chunk)
+            except (Broken, EventTooLarge):
+                chunk, events = b"", []
+            passed = b"".join([event.raw for event in events if meter.passes(event)])
+            if not chunk or (meter.over and not meter.whole):
+                await self.close(ENDED_EARLY)
+                if not (meter.whole or meter.failed):
+                    message = "The provider's stream ended before the reply was finished."
+                    passed += errors.spell_event(self._send.request.api, ENDED_EARLY, message)
+            elif meter.over:
+                await self._settle(ENDED_EARLY)
+            if passed:
+                return errors.without_key(passed, self._send.plan.key)
+        return b""
+
+    async def close(self, why: str = "caller_left") -> None:
+        """`why` is the error to record, if the reply is unfinished."""
+        self._closed = True
+        try:
+            await self._settle(why)
+        finally:
+            await self._exchange.close()
+
+    async def _settle(self, why: str) -> None:
+        meter = self._meter
+        error = "stream_error" if meter.failed else None if meter.whole else why
+        await self._send.settle(Ending(meter.tokens(), error))

@@ -1,0 +1,128 @@
+"""All that the file can say about sending one request on one route."""
+
+import re
+from functools import lru_cache
+from urllib.parse import urlsplit
+
+from msgspec import Struct
+
+from shutgate.policy.apis import Api
+from shutgate.policy.decision import Decision, deny
+from shutgate.policy.evaluator import Access, Policy
+from shutgate.policy.model import Provider, Route
+from shutgate.policy.patterns import matches
+from shutgate.policy.permits import Verdict, refuse
+from shutgate.policy.prices import Tariff, tariff
+from shutgate.policy.requests import TEMPLATE_TOKENS, Request, Shaped, Unfit, shape
+from shutgate.policy.secrets import SecretMissing
+from shutgate.text import format_time
+
+_is_header_safe = re.compile(r"[ -~]+").fullmatch
+
+
+class Plan(Struct, frozen=True, gc=False):
+    name: str
+    route: Route
+    provider: Provider
+    shaped: Shaped
+    key: str | None
+    tariff: Tariff | None  # known whenever it is metered
+    worst_nanousd: int | None  # None: it is not metered
+
+    def __repr__(self) -> str:
+        return f"<Plan for {self.name}>"  # not the key or the prompt
+
+
+def granted(policy: Policy, name: str, access: Access, now: float) -> Verdict:
+    verdict = policy.decide_route(name, access, now)
+    return verdict if verdict.decision.reason == "invalid_request" else _listed_block(policy, name, now) or verdict
+
+
+def standby_refusal(policy: Policy, name: str, now: float) -> Verdict | None:
+    """A standby needs no grant of its own, but must be in force."""
+    route = policy.rules.routes.get(name)
+    if route is None or route.provider not in policy.rules.providers:
+        return refuse("route_not_allowed", f"The standby `{name}`, or its provider, is not defined.")
+    if route.expires is not None and now >= route.expires:
+        detail = f"The standby `{name}` expired at {format_time(route.expires)}; it needs renewing."
+        return refuse("grant_expired", detail, policy.rule(route.at))
+    return _listed_block(policy, name, now)
+
+
+def _listed_block(policy: Policy, name: str, now: float) -> Verdict | None:
+    for block in policy.rules.incident_blocklist:
+        if block.lasts(now) and matches(block.pattern, name):
+            return refuse("incident_deny", "This route is on the `incident_blocklist`.", policy.rule(block.at))
+    return None
+
+
+def plan(policy: Policy, name: str, request: Request, counts_spend: bool, now: float) -> Plan | Decision:
+    """For a route that is in force. The checks are in the order of their reasons."""
+    route = policy.rules.routes[name]
+    provider = policy.rules.providers[route.provider]
+    try:
+        return _priced(name, route, provider, shape(request, route, provider), counts_spend, now)
+    except Unfit as unfit:
+        return deny(unfit.reason, str(unfit), policy.rule(route.at))
+
+
+def plan_unseen(policy: Policy, name: str, input_tokens: int, counts_spend: bool, now: float) -> Plan | Decision:
+    """For a request that is yet to be written."""
+    route = policy.rules.routes[name]
+    provider = policy.rules.providers[route.provider]
+    output_tokens = route.max_output_tokens
+    if output_tokens is None and (counts_spend or provider.prepaid):
+        known = tariff(route, provider, now)
+        output_tokens = 0 if known and not any(rates.output for _, rates in known.tiers) else None
+    shaped = Shaped(b"", {}, False, input_tokens + TEMPLATE_TOKENS, output_tokens, None, None, True, False)
+    try:
+        return _priced(name, route, provider, shaped, counts_spend, now)
+    except Unfit as unfit:
+        return deny(unfit.reason, str(unfit), policy.rule(route.at))
+
+
+def _priced(name: str, route: Route, provider: Provider, shaped: Shaped, counts_spend: bool, now: float) -> Plan:
+    key = _key(route, provider)
+    if not (counts_spend or provider.prepaid):
+        return Plan(name, route, provider, shaped, key, tariff(route, provider, now) if route.price else None, None)
+    priced = tariff(route, provider, now)
+    if priced is None or (shaped.output_tokens != 0 and not priced.prices_output):
+        raise Unfit("price_unknown", f"No price is known for the model of `{name}`; give the route a `price`.")
+    if shaped.repricing and route.price is None:
+        detail = f"The published price of `{name}` does not cover `{shaped.repricing}`; give the route a `price`."
+        raise Unfit("price_unknown", detail)
+    if shaped.output_tokens is None:
+        raise Unfit("cost_unbounded", f"`{name}` is metered, so the route needs `max_output_tokens`.")
+    if shaped.hidden and route.max_input_tokens is None:
+        fix = f"leave it out, or give the route `{name}` a `max_input_tokens`"
+        raise Unfit("cost_unbounded", f"The request has {shaped.hidden}, so its cost has no bound; {fix}.")
+    input_tokens = shaped.input_tokens + ((route.max_input_tokens or 0) if shaped.hidden else 0)
+    worst = priced.worst_nanousd(input_tokens, shaped.output_tokens, shaped.caches, shaped.caches_long)
+    return Plan(name, route, provider, shaped, key, priced, worst)
+
+
+def _key(route: Route, provider: Provider) -> str | None:
+    if provider.secret is None:
+        return None
+    try:
+        key = provider.secret.read()
+        if not _is_header_safe(key):
+            raise SecretMissing(f"{provider.secret.reference} is not one line of ASCII")
+    except SecretMissing as error:
+        raise Unfit("secret_missing", f"The key of `{route.provider}` is missing: {error}.") from None
+    return key
+
+
+@lru_cache(maxsize=1024)
+def host_of(base_url: str) -> str:
+    return urlsplit(base_url).netloc.lower()
+
+
+@lru_cache(maxsize=1024)
+def url_of(base_url: str, api: Api) -> str:
+    """Anthropic's SDK takes a base URL without `/v1`, and OpenAI's one with it."""
+    parts = urlsplit(base_url)
+    path = parts.path.rstrip("/")
+    if api.family == "anthropic" and not path.endswith("/v1"):
+        path += "/v1"
+    return parts._replace(path=path + api.path).geturl()

@@ -1,0 +1,134 @@
+"""Model routes, for the official SDKs, and reservations."""
+
+import asyncio
+
+from shutgate.gate.context import RunContext
+from shutgate.gate.reservations import TTL_SECONDS, Job, release_for
+from shutgate.gate.sends import Send
+from shutgate.ledger.money import usd
+from shutgate.models import errors
+from shutgate.models.dispatch import dispatch
+from shutgate.models.streams import Stream
+from shutgate.policy import apis, plans, requests
+from shutgate.policy.requests import MOST_REQUEST_BYTES, read_body
+from shutgate.server.door import Door
+from shutgate.server.request import EVENTS, JSON, Headers, Rejection, Request
+from shutgate.store import StoreError
+from shutgate.text import format_time, mention
+
+_MODELS, _RESERVATIONS = "/v1/models", "/v1/reservations"
+_NO_RETRY = (b"x-should-retry", b"false")
+_RESERVATION_FIELDS = {"route", "calls", "max_input_tokens", "ttl"}
+_MOST_RESERVATION_BYTES = 4096
+
+
+class Models(Door):
+    paths = ("/v1/*", *apis.BY_PATH)
+
+    async def answer(self, request: Request) -> None:
+        context, path = await self.worker.sign_in.agent(request), request.path
+        if api := apis.BY_PATH.get(path):
+            await self._dispatch(request, context, api)
+        elif path == _MODELS or path.startswith(f"{_MODELS}/"):
+            await self._list(request, context)
+        elif path == _RESERVATIONS:
+            await self._reserve(request, context)
+        elif path.startswith(f"{_RESERVATIONS}/"):
+            await self._release(request, context)
+        else:
+            served = ", ".join([*apis.BY_PATH, _MODELS, _RESERVATIONS])
+            raise Rejection(404, "not_found", f"Under /v1, this gateway serves only {served}.")
+
+    async def reject(self, request: Request, rejection: Rejection) -> None:
+        body = errors.spell(rejection.status, rejection.code, rejection.message)
+        await request.respond(rejection.status, body, (JSON, *rejection.headers))
+
+    async def _dispatch(self, request: Request, context: RunContext, api: apis.Api) -> None:
+        request.expect("POST")
+        body, problem = read_body(await request.body(MOST_REQUEST_BYTES))
+        if type(route := body.get("model")) is not str:
+            route, problem = "", problem or "`model` must be the name of a route; see /v1/models."
+        version, betas = request.header(b"anthropic-version"), request.header(b"anthropic-beta")
+        asked = requests.Request(api, route, body, version, betas)
+        reply = await dispatch(Send(self.worker.keeper, context, asked, problem=problem))
+        headers = [(name.encode(), value.encode()) for name, value in reply.headers.items()]
+        if reply.denial is None:
+            headers.append((b"shutgate-route", reply.send.name.encode()))
+        if reply.stream:
+            await _relay(request, reply.stream, (*EVENTS, *headers))
+        else:
+            await request.respond(reply.status, reply.body, (JSON, *headers))
+
+    async def _list(self, request: Request, context: RunContext) -> None:
+        """Each entry has the fields of both SDKs."""
+        request.expect("GET")
+        keeper = self.worker.keeper
+        edition = await keeper.aedition()
+        policy, now = edition.policy, keeper.store.now()
+        access = context.access(policy)
+        if refusal := edition.invalid or context.invalid or access.refusal:
+            raise Rejection(403, refusal.decision.reason, refusal.decision.detail, [_NO_RETRY])
+        shared = {
+            "object": "model",
+            "type": "model",
+            "created": 0,
+            "created_at": format_time(0),
+            "owned_by": "shutgate",
+        }
+        names = [name for name in sorted(policy.rules.routes) if plans.granted(policy, name, access, now).options]
+        listed = [{"id": name, "display_name": name, **shared} for name in names]
+        if request.path == _MODELS:
+            ends = {"has_more": False, "first_id": min(names, default=None), "last_id": max(names, default=None)}
+            await request.respond_json(200, {"object": "list", "data": listed, **ends})
+        elif (name := request.path.removeprefix(f"{_MODELS}/")) in names:
+            await request.respond_json(200, listed[names.index(name)])
+        else:
+            raise Rejection(404, "route_not_allowed", "That is not a route granted to this caller.")
+
+    async def _reserve(self, request: Request, context: RunContext) -> None:
+        request.expect("POST")
+        body, problem = read_body(await request.body(_MOST_RESERVATION_BYTES))
+        for name in body.keys() - _RESERVATION_FIELDS:
+            problem = f"A reservation takes route, calls, max_input_tokens and ttl, not {mention(name, 'that')}."
+        job = Job(
+            self.worker.keeper,
+            context,
+            body.get("route", ""),
+            body.get("calls", 0),
+            max_input_tokens=body.get("max_input_tokens", -1),
+            ttl_seconds=TTL_SECONDS if body.get("ttl") is None else body["ttl"],
+            outlives_process=True,
+            problem=problem,
+        )
+        await job.admit()
+        if job.decision.outcome != "allow":
+            raise Rejection(402 if job.lacks_money else 403, job.decision.reason, job.decision.detail, [_NO_RETRY])
+        held = {"id": job.id, "route": job.name, "run_id": context.id, "usd": usd(job.nanousd)}
+        await request.respond_json(201, {**held, "expires": format_time(job.ends or 0)})
+
+    async def _release(self, request: Request, context: RunContext) -> None:
+        request.expect("DELETE")
+        keeper, name = self.worker.keeper, request.path.removeprefix(f"{_RESERVATIONS}/")
+        try:
+            work = release_for(context.caller.agent or "", name)
+            ended = await keeper.store.awrite(work, keep=True) if name.isidentifier() else None
+        except StoreError as error:
+            denial = keeper.unavailable(error)
+            raise Rejection(503, denial.reason, denial.detail) from None
+        if not ended:
+            raise Rejection(404, "not_found", "This agent has no such reservation; it may have expired.")
+        await request.respond_json(200, {"id": name, "released_usd": usd(ended.amount)})
+
+
+async def _relay(request: Request, stream: Stream, headers: Headers) -> None:
+    """A client that leaves stops the provider's work, even while the provider is silent."""
+    task = asyncio.current_task()
+    try:
+        request.on_disconnect(task.cancel if task else None)
+        await request.start(200, headers)
+        while chunk := await stream.read():
+            await request.write(chunk)
+        await request.end()
+    finally:
+        request.on_disconnect(None)
+        await stream.close()

@@ -1,0 +1,39 @@
+"""One POST and its reply. What matters of a failure is whether the request can have arrived."""
+
+from collections.abc import Mapping
+from typing import Protocol
+
+CONNECT_SECONDS = 10.0
+IDLE_SECONDS = 30.0
+USER_AGENT = "shutgate"
+
+
+class NoConnection(Exception):
+    """No byte of the request left."""
+
+
+class Broken(Exception):
+    """The request may have arrived, and its reply did not, or not all of it."""
+
+
+class Silent(Broken):
+    """The other side said nothing for too long."""
+
+
+class Exchange(Protocol):
+    """Close it, whatever happens."""
+
+    async def post(self, url: str, headers: Mapping[str, str], body: bytes, silence_seconds: float) -> int:
+        """The reply's status. Raises NoConnection or Broken."""
+
+    def header(self, name: str) -> str | None: ...
+
+    async def read(self) -> bytes:
+        """Whatever has come, or nothing at the end. Raises Broken."""
+
+    async def close(self) -> None: ...
+
+
+def connect_seconds(silence_seconds: float | None) -> float:
+    """Shorter than the silence, so that a host which never answers is known not to have been reached."""
+    return min(CONNECT_SECONDS, silence_seconds / 2) if silence_seconds else CONNECT_SECONDS
