@@ -36,10 +36,10 @@ class Cluster:
         self._fsync = fsync
         self._names = itertools.count()
         self._server = None
-        self._account = {}
+        self.account = {}
         if os.geteuid() == 0:  # which the server refuses to run as
             nobody = pwd.getpwnam("nobody")
-            self._account = {"user": nobody.pw_uid, "group": nobody.pw_gid, "extra_groups": []}
+            self.account = {"user": nobody.pw_uid, "group": nobody.pw_gid, "extra_groups": []}
             os.chown(self.folder, nobody.pw_uid, nobody.pw_gid)
         (self.folder / "password").write_text(PASSWORD)
         options = ["-D", "data", "-U", "gate", "--pwfile=password", "-A", "password", "-E", "UTF8", "--no-locale", "-N"]
@@ -102,4 +102,4 @@ class Cluster:
     def _spawn(self, program, *words):
         with open(self.folder / "log", "a") as log:
             streams = {"stdin": subprocess.DEVNULL, "stdout": log, "stderr": log}
-            return subprocess.Popen([programs() / program, *words], cwd=self.folder, **streams, **self._account)
+            return subprocess.Popen([programs() / program, *words], cwd=self.folder, **streams, **self.account)

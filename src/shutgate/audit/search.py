@@ -1,6 +1,6 @@
 """Finds records, in constant memory."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import suppress
 from typing import Any
 
@@ -37,7 +37,10 @@ class Query(Struct, frozen=True, kw_only=True):
     before_seq: int | None = None
 
 
-def search(store: Store, query: Query, newest_first: bool = False) -> Iterator[Logged]:
+def search(
+    store: Store, query: Query, newest_first: bool = False, progress: Callable[[int], None] = lambda seq: None
+) -> Iterator[Logged]:
+    """Before each read, `progress` is told where to resume: the `after_seq`, or if newest first the `before_seq`."""
     wanted = {field: value for field in index.TERMS if (value := getattr(query, field)) is not None}
     if any("\0" in value for value in wanted.values()):  # no name has one, and PostgreSQL cannot be asked
         return
@@ -51,6 +54,7 @@ def search(store: Store, query: Query, newest_first: bool = False) -> Iterator[L
     sql += f" ORDER BY seq {'DESC' if newest_first else 'ASC'} LIMIT {_PAGE}"
     for start, end in _ranges(store, query, wanted, newest_first):
         while start < end:
+            progress(end if newest_first else start - 1)
             rows = store.read(sql, (start, end, *likes))
             for row in rows:
                 logged = records.read(*row)
