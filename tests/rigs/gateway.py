@@ -4,6 +4,7 @@ import json
 import signal
 import socket
 import subprocess
+import sys
 import tempfile
 
 import httpx2
@@ -22,14 +23,21 @@ def bearer(name, **claims):
 
 
 class Gateway:
-    """Serves the project's policy until the project ends. `tokens` names the `NAME_TOKEN` variables to set."""
+    """Serves the project's policy until the project ends. `tokens` names the `NAME_TOKEN` variables to set.
 
-    def __init__(self, project, *words, tokens=("bot", "ops"), env=None, workers=1):
+    `patch` is an assignment to a constant of a module, to shorten a wait.
+    """
+
+    def __init__(self, project, *words, tokens=("bot", "ops"), env=None, workers=1, patch=None):
         self.project = project
         self._errors = project.enter_context(tempfile.TemporaryFile("a+"))  # noqa: SIM115
         variables = {f"{name.upper().replace('-', '_')}_TOKEN": token(name) for name in tokens}
+        script = (
+            f"import shutgate.cli, {(patch or '').partition(' ')[0].rpartition('.')[0]}; {patch}; shutgate.cli.main()"
+        )
+        program = [sys.executable, "-c", script] if patch else SHUTGATE
         self.process = subprocess.Popen(
-            [*SHUTGATE, "serve", "--port", "0", "--json", "--workers", str(workers), *map(str, words)],
+            [*program, "serve", "--port", "0", "--json", "--workers", str(workers), *map(str, words)],
             cwd=project.folder,
             env=project.environ(**{**variables, **(env or {})}),
             stdin=subprocess.DEVNULL,
@@ -71,3 +79,9 @@ class Gateway:
             self.process.stdout.close()
         assert "Traceback" not in self.errors(), self.errors()
         return self.process.returncode
+
+    def evaluate(self, tool, arguments=None, headers=None):
+        """Asks for a decision by AuthZEN, on a new connection."""
+        asked = {"resource": {"type": "tool", "id": tool}, "action": {"properties": {"arguments": arguments or {}}}}
+        headers = {"Connection": "close", **(bearer("bot") if headers is None else headers)}
+        return self.http.post("/access/v1/evaluation", json=asked, headers=headers)

@@ -9,12 +9,14 @@ from msgspec import Struct
 
 from shutgate.gate.call import Call
 from shutgate.mcp import capabilities, confirmation
+from shutgate.mcp.headers import PARAM, mirror_arguments
 from shutgate.mcp.messages import (
     CAPABILITIES_KEY,
     INVALID_PARAMS,
     REFUSED,
     Message,
     Params,
+    Unreadable,
     answer,
     refusal,
     result_of,
@@ -51,9 +53,11 @@ async def call_tool(relay: "Relay", exchange: "Exchange") -> Message:
         await confirmation.take_retry(keeper, context, request)
         params, state = {k: v for k, v in params.items() if k not in ("requestState", "inputResponses")}, None
 
+    mirrored: dict[str, str] = {}
+
     async def admit() -> Call:
         # The server is reached first, so that one which is down uses up no approval and no limit.
-        live = UNCOMPARED if problem else await _live_fingerprint(relay, exchange, tool)
+        live = UNCOMPARED if problem else await _look_ahead(relay, exchange, tool, mirrored)
         return await keeper.aadmit(
             context, tool, params.get("arguments"), fingerprint=live, resume=state, problem=problem
         )
@@ -70,10 +74,12 @@ async def call_tool(relay: "Relay", exchange: "Exchange") -> Message:
             call = await admit()
     except UpstreamError as error:
         return tool_error(request, f"{error} The call was not made.")
+    except Unreadable as error:
+        return refusal(request, (await keeper.aadmit(context, tool, problem=str(error))).decision, error.code)
     if call.decision.outcome != "allow":
         malformed = problem or (state is not None and call.decision.reason == "invalid_request")
         return refusal(request, call.decision, INVALID_PARAMS if malformed else REFUSED)
-    return await _forward(relay, exchange, call, params)
+    return await _forward(relay, exchange, call, params, mirrored)
 
 
 def _problem(params: Params) -> str | None:
@@ -86,23 +92,30 @@ def _problem(params: Params) -> str | None:
     return None
 
 
-async def _live_fingerprint(relay: "Relay", exchange: "Exchange", tool: str) -> str:
-    """The server hears nothing of a tool that the caller has no grant for."""
+async def _look_ahead(relay: "Relay", exchange: "Exchange", tool: str, mirrored: dict[str, str]) -> str:
+    """Gives the tool's live fingerprint, and fills in the headers that mirror its arguments.
+
+    The server hears nothing of a tool that the caller has no grant for.
+    """
     edition = await relay.keeper.aedition()
     if not edition.offers(exchange.context, tool, relay.keeper.store.now()):
         return UNCOMPARED
-    link = await relay.connection.ready()
-    if edition.policy.lock.pin(tool) is None:
-        return UNCOMPARED
+    link, catalogue, request = await relay.connection.ready(), relay.connection.catalogue, exchange.request
+    name, sent = request.arguments["name"], exchange.headers
     try:
-        return await relay.connection.catalogue.fingerprint(link, exchange.request.arguments["name"], exchange.request)
+        if request.modern and (link.server.url if sent is None else any(key.startswith(PARAM) for key in sent)):
+            schema = await catalogue.schema(link, name, request)
+            mirrored |= mirror_arguments(schema, request.arguments.get("arguments"), sent)
+        return await catalogue.fingerprint(link, name, request) if edition.policy.lock.pin(tool) else UNCOMPARED
     except UpstreamError:
         if link.problem:
             raise
         return UNCOMPARED
 
 
-async def _forward(relay: "Relay", exchange: "Exchange", call: Call, params: Params) -> Message:
+async def _forward(
+    relay: "Relay", exchange: "Exchange", call: Call, params: Params, mirrored: dict[str, str]
+) -> Message:
     keeper, request, params = relay.keeper, exchange.request, dict(params)
     if params.get("arguments") is not None:
         params["arguments"] = call.plain
@@ -111,7 +124,7 @@ async def _forward(relay: "Relay", exchange: "Exchange", call: Call, params: Par
         params |= {"requestState": own} if has_own else {}
     try:
         # Not a new link: the one in place is the one whose tools were compared with the lock.
-        reply = await relay.forward(exchange, params, relay.connection.link)
+        reply = await relay.forward(exchange, params, relay.connection.link, mirrored)
         ending = _ending(reply)
         if ending.result_type == "input_required":
             return await _pause(relay, exchange, call, reply)

@@ -7,6 +7,7 @@ from shutgate.mcp.link import Link
 from shutgate.mcp.listing import list_tools
 from shutgate.mcp.messages import CAPABILITIES_KEY, CLIENT_INFO_KEY, VERSION_KEY, Message, Params
 from shutgate.policy.lock import ABSENT, Pin, normalise
+from shutgate.policy.values import Json
 
 _LONGEST_TRUST_SECONDS = 30.0  # a server need not announce a change
 
@@ -33,11 +34,12 @@ class Catalogue:
         self._tools: dict[str, list[Params]] = {}
         self._fingerprints: dict[str, str] = {}
         self._good_until = 0.0
+        self._schemas_until = 0.0
         self._changes = 0
         self._lock = asyncio.Lock()
 
     def forget(self) -> None:
-        self._good_until = 0.0
+        self._good_until = self._schemas_until = 0.0
         self._changes += 1
 
     def saw(self, name: str, seen: str) -> None:
@@ -56,6 +58,12 @@ class Catalogue:
                         await self._refresh(link, call)
         return self._fingerprint(name)
 
+    async def schema(self, link: Link, name: str, call: Message) -> Json:
+        """The tool's input schema as it was lately, which is good enough for its headers: the server checks those."""
+        if time.monotonic() > self._schemas_until:
+            await self.fingerprint(link, name, call)
+        return self._tools[name][0].get("inputSchema") if name in self._tools else None
+
     async def _refresh(self, link: Link, call: Message) -> None:
         started, changes = time.monotonic(), self._changes
         meta = {key: call.meta[key] for key in (VERSION_KEY, CAPABILITIES_KEY, CLIENT_INFO_KEY) if key in call.meta}
@@ -65,6 +73,7 @@ class Catalogue:
             self._tools.setdefault(tool["name"], []).append(tool)
         if changes == self._changes:
             ttl_seconds = _LONGEST_TRUST_SECONDS if listing.ttl_seconds is None else listing.ttl_seconds
+            self._schemas_until = started + _LONGEST_TRUST_SECONDS
             self._good_until = started + max(0.0, min(ttl_seconds, _LONGEST_TRUST_SECONDS))
 
     def _fingerprint(self, name: str) -> str:

@@ -20,40 +20,35 @@ _MOST_UNREAD_BYTES = 128 * 2**20
 # Its input closes when the gate dies, even by `kill -9`.
 _UNDERTAKER = 'read _; kill -s TERM -- "-$1" && sleep 1 && kill -s KILL -- "-$1"'
 
+_Process = subprocess.Popen[bytes]
+
 
 class Child:
-    def __init__(self, name: str, process: "subprocess.Popen[bytes]", listener: Listener) -> None:
-        self.noisy = False
+    def __init__(self, name: str, process: _Process, undertaker: _Process, listener: Listener) -> None:
+        self.noisy = self.streams = False
         self._name = name
         self._process = process
         self._listener = listener
         self._loop = asyncio.get_running_loop()
         self._exited = asyncio.Event()
         self._drained = asyncio.Event()
-        self._undertaker = subprocess.Popen(
-            ["/bin/sh", "-c", _UNDERTAKER, "shutgate-undertaker", str(process.pid)],
-            stdin=subprocess.PIPE,
-            stdout=subprocess.DEVNULL,
-            stderr=subprocess.DEVNULL,
-            env={"PATH": os.environ.get("PATH", "") + os.pathsep + os.defpath},
-            start_new_session=True,
-        )
+        self._undertaker = undertaker
         threading.Thread(target=self._wait, name="shutgate-child", daemon=True).start()
 
     @classmethod
     async def start(cls, name: str, server: Server, folder: str, listener: Listener) -> "Child":
-        command = [os.path.expanduser(word) if word.startswith("~/") else word for word in server.command or ()]
-        environ = {key: os.environ[key] for key in _INHERITED if key in os.environ} | resolve(name, server.env)
-        pipe = subprocess.PIPE
+        def abandon(launched: "asyncio.Future[tuple[_Process, _Process]]") -> None:
+            if not launched.cancelled() and not launched.exception():
+                cls(name, *launched.result(), listener)._signal(signal.SIGKILL)
+
+        # On a thread, since starting a program waits for the disk.
+        launch = asyncio.ensure_future(asyncio.to_thread(_launch, name, server, folder))
         try:
-            process = subprocess.Popen(
-                command, 0, stdin=pipe, stdout=pipe, cwd=folder, env=environ, start_new_session=True
-            )
-        except (OSError, ValueError) as error:
-            cause = error.strerror if isinstance(error, OSError) else "its command or `env` is not valid"
-            fix = "Check its `command`; desktop clients give a short PATH, so an absolute path may be needed."
-            raise UpstreamError(f"The server `{name}` cannot be started (`{command[0]}`: {cause}). {fix}") from None
-        child = cls(name, process, listener)
+            process, undertaker = await asyncio.shield(launch)
+        except asyncio.CancelledError:
+            launch.add_done_callback(abandon)
+            raise
+        child = cls(name, process, undertaker, listener)
         reader = LineReader(MAX_SERVER_BYTES, child._line, child._too_long, child._drained.set)
         child._input, _ = await child._loop.connect_write_pipe(asyncio.Protocol, process.stdin)
         child._output, _ = await child._loop.connect_read_pipe(lambda: reader, process.stdout)
@@ -120,6 +115,26 @@ class Child:
     def _signal(self, number: int) -> None:
         with suppress(ProcessLookupError, PermissionError):
             os.killpg(self._process.pid, number)
+
+
+def _launch(name: str, server: Server, folder: str) -> tuple[_Process, _Process]:
+    command = [os.path.expanduser(word) if word.startswith("~/") else word for word in server.command or ()]
+    environ = {key: os.environ[key] for key in _INHERITED if key in os.environ} | resolve(name, server.env)
+    pipe = subprocess.PIPE
+    try:
+        process = subprocess.Popen(command, 0, stdin=pipe, stdout=pipe, cwd=folder, env=environ, start_new_session=True)
+    except (OSError, ValueError) as error:
+        cause = error.strerror if isinstance(error, OSError) else "its command or `env` is not valid"
+        fix = "Check its `command`; desktop clients give a short PATH, so an absolute path may be needed."
+        raise UpstreamError(f"The server `{name}` cannot be started (`{command[0]}`: {cause}). {fix}") from None
+    return process, subprocess.Popen(
+        ["/bin/sh", "-c", _UNDERTAKER, "shutgate-undertaker", str(process.pid)],
+        stdin=pipe,
+        stdout=subprocess.DEVNULL,
+        stderr=subprocess.DEVNULL,
+        env={"PATH": os.environ.get("PATH", "") + os.pathsep + os.defpath},
+        start_new_session=True,
+    )
 
 
 async def _within(event: asyncio.Event, seconds: float) -> bool:

@@ -21,13 +21,14 @@ _SLOW_METHODS = ("tools/call", "resources/read", "prompts/get")
 
 
 class _Waiting:
-    __slots__ = ("heard", "reply", "request", "sink", "timer")
+    __slots__ = ("heard", "reply", "request", "sink", "subscribed", "timer")
 
     def __init__(self, request: Message, sink: Sink | None, loop: asyncio.AbstractEventLoop) -> None:
         self.request = request
         self.sink = sink
         self.reply: asyncio.Future[Message] = loop.create_future()
         self.heard = False
+        self.subscribed: object = None  # what the server has agreed to tell a subscription of
         self.timer: asyncio.TimerHandle | None = None
 
 
@@ -47,6 +48,10 @@ class Link:
 
     async def open(self, folder: str) -> None:
         self._upstream = await connect(self.name, self.server, folder, self)
+
+    @property
+    def streams(self) -> bool:
+        return self._upstream is not None and self._upstream.streams
 
     def send(self, message: Message, headers: Mapping[str, str] | None = None) -> None:
         """A notification, or a reply to the server."""
@@ -93,19 +98,26 @@ class Link:
                 waiting.sink(replace(message, params={**message.arguments, "progressToken": token}))
         elif SUBSCRIPTION_KEY in message.meta:
             if waiting := self._find(message.meta[SUBSCRIPTION_KEY]):
+                if message.method == "notifications/subscriptions/acknowledged":
+                    waiting.subscribed = message.arguments.get("notifications")
                 meta = {**message.meta, SUBSCRIPTION_KEY: waiting.request.id}
                 self._unasked(replace(message, params={**message.arguments, "_meta": meta}), waiting.sink)
         else:
-            waiting = self._find(during)
+            waiting = self._find(during) if during else self._only_call(message)
             self._unasked(message, waiting.sink if waiting else None)
+
+    def tell_subscribers(self, topic: str, method: str) -> None:
+        for waiting in self._waiting.values():
+            if waiting.sink and type(waiting.subscribed) is dict and waiting.subscribed.get(topic):
+                waiting.sink(notification(method, {"_meta": {SUBSCRIPTION_KEY: waiting.request.id}}))
 
     def lost(self, problem: str, request_id: int | None = None) -> None:
         if request_id is None and not self.problem:
             self.problem = problem
             if self._upstream:
                 self._closing = asyncio.create_task(self._upstream.close())
-        for own, waiting in self._waiting.items():
-            if request_id in (None, own) and not waiting.reply.done():
+        for waiting in self._waiting.values() if request_id is None else [self._find(request_id)]:
+            if waiting and not waiting.reply.done():
                 waiting.reply.set_exception(UpstreamError(problem))
 
     async def close(self, why: str = "The gate has closed its connection to the server.") -> None:
@@ -115,6 +127,13 @@ class Link:
 
     def _find(self, own: object) -> _Waiting | None:
         return self._waiting.get(own) if type(own) is int else None
+
+    def _only_call(self, message: Message) -> _Waiting | None:
+        """A pipe does not say what a question or a log line is about, but with one call under way it is that."""
+        if message.id is UNSET and message.method != "notifications/message":
+            return None
+        calls = [waiting for waiting in self._waiting.values() if waiting.request.method in _SLOW_METHODS]
+        return calls[0] if len(calls) == 1 else None
 
     def _expect(self, waiting: _Waiting) -> None:
         seconds = self.server.timeout

@@ -14,6 +14,7 @@ from shutgate.gate.keeper import Keeper
 from shutgate.mcp import capabilities, messages
 from shutgate.mcp.calls import call_tool
 from shutgate.mcp.connection import Connection
+from shutgate.mcp.features import FEATURES, reached
 from shutgate.mcp.link import Link
 from shutgate.mcp.lists import LISTS, filter_page, private
 from shutgate.mcp.messages import Id, Message, Params, Sink, Unreadable, answer, failure, refusal, result_of
@@ -23,19 +24,10 @@ from shutgate.policy.features import SAMPLING, opens
 from shutgate.text import mention
 
 MOST_IN_FLIGHT = 4096
+WITHDRAWN = "withdrawn"  # the message of a cancellation that the client asked for, and wants no reply to
 
 _GREETINGS = ("initialize", "server/discover")
 _HARMLESS = ("ping", "logging/setLevel")
-# The methods that reach a resource or a prompt, and the params that each may have besides `_meta`.
-_FEATURES = {
-    "resources/read": {"uri", "inputResponses", "requestState"},
-    "resources/subscribe": {"uri"},
-    "resources/unsubscribe": {"uri"},
-    "prompts/get": {"name", "arguments", "inputResponses", "requestState"},
-    "completion/complete": {"ref", "argument", "context"},
-    "subscriptions/listen": {"notifications"},
-}
-_LISTENABLE = {"toolsListChanged", "promptsListChanged", "resourcesListChanged", "resourceSubscriptions"}
 _CLIENT_NOTIFICATIONS = ("notifications/initialized", "notifications/progress", "notifications/roots/list_changed")
 _SERVER_REQUESTS = ("ping", "roots/list", "elicitation/create")
 _SERVER_NOTIFICATIONS = (
@@ -50,19 +42,22 @@ class Exchange(Struct):
     request: Message
     context: RunContext
     sink: Sink  # for what the client is sent about this request before its reply
-    headers: Mapping[str, str] | None = None  # for a server reached over HTTP
+    headers: Mapping[str, str] | None = None  # its `Mcp-` headers, if it came over HTTP
 
 
 class Relay:
-    def __init__(self, keeper: Keeper, name: str, context: RunContext, push: Sink) -> None:
-        """`push` takes what belongs to no request. `context` is the caller in whose name the server may ask things."""
+    def __init__(self, keeper: Keeper, name: str, context: RunContext, push: Sink | None) -> None:
+        """`push` takes what belongs to no request. `context` is the caller in whose name the server may ask things.
+
+        With no `push` there is no session: one caller's requests come from anywhere, so their ids mean nothing.
+        """
         self.keeper = keeper
         self.name = name
         self.context = context
         self.connection = Connection(keeper, name, self._from_server)
         self.client_capabilities: object = None
-        self._push = push
-        self._in_flight: dict[Id, asyncio.Task[Any]] = {}
+        self.push = push
+        self._in_flight: dict[asyncio.Task[Any], Id] = {}
         self._questions: dict[object, asyncio.Future[Message]] = {}  # put to the client, by their id there
         self._question_ids = itertools.count(1)
         self._relayed: dict[object, asyncio.Task[None]] = {}  # the server's requests, by its ids for them
@@ -80,7 +75,7 @@ class Relay:
             return await self._notify(exchange)
         if len(self._in_flight) >= MOST_IN_FLIGHT:
             return await self._malformed(exchange, f"A client may have {MOST_IN_FLIGHT} requests in flight, no more.")
-        self._in_flight[request.id] = task
+        self._in_flight[task] = request.id
         try:
             return await self._serve(exchange)
         except UpstreamError as error:
@@ -89,20 +84,17 @@ class Relay:
             warn(f"A message for the server `{self.name}` could not be relayed ({type(error).__name__}).")
             return failure(request.id, messages.INTERNAL_ERROR, "Shutgate could not relay this request.")
         finally:
-            if self._in_flight.get(request.id) is task:
-                del self._in_flight[request.id]
-
-    async def unreadable(self, context: RunContext, error: Unreadable) -> Message:
-        """Records that something which could not be judged was refused, and gives the reply."""
-        call = await self.keeper.aadmit(context, self.name, problem=str(error))
-        return refusal(Message(id=error.id), call.decision, error.code)
+            del self._in_flight[task]
 
     def policy_changed(self) -> None:
-        if self.connection.handshake:
-            self._push(messages.notification("notifications/tools/list_changed"))
+        changed = "notifications/tools/list_changed"
+        if self.push and self.connection.handshake:
+            self.push(messages.notification(changed))
+        elif self.connection.link:
+            self.connection.link.tell_subscribers("toolsListChanged", changed)
 
     async def close(self) -> None:
-        tasks = {*self._in_flight.values(), *self._tasks} - {asyncio.current_task()}
+        tasks = {*self._in_flight, *self._tasks} - {asyncio.current_task()}
         for task in filter(None, tasks):
             task.cancel()
         await asyncio.gather(*filter(None, tasks), return_exceptions=True)
@@ -114,7 +106,7 @@ class Relay:
             return await call_tool(self, exchange)
         if method in LISTS:
             return await self._list(exchange, method)
-        if method in _FEATURES:
+        if method in FEATURES:
             return await self._feature(exchange, method)
         if method in _GREETINGS:
             return await self._greet(exchange)
@@ -123,13 +115,19 @@ class Relay:
         problem = f"Shutgate does not relay {mention(method, 'this method')}."
         return await self._malformed(exchange, problem, messages.METHOD_NOT_FOUND)
 
-    async def forward(self, exchange: Exchange, params: Params | None = None, link: Link | None = None) -> Message:
+    async def forward(
+        self,
+        exchange: Exchange,
+        params: Params | None = None,
+        link: Link | None = None,
+        headers: Mapping[str, str] | None = None,
+    ) -> Message:
         link, request = link or await self.connection.ready(), exchange.request
         params = params or request.params or None
         if params and (offered := request.meta.get(messages.CAPABILITIES_KEY)):
             meta = {**request.meta, messages.CAPABILITIES_KEY: capabilities.of_client(offered, link.server)}
             params = {**params, "_meta": meta}
-        return await link.request(replace(request, params=params or request.params), exchange.sink, exchange.headers)
+        return await link.request(replace(request, params=params or request.params), exchange.sink, headers)
 
     async def _greet(self, exchange: Exchange) -> Message:
         link, request = await self.connection.ready(), exchange.request
@@ -158,7 +156,7 @@ class Relay:
 
     async def _feature(self, exchange: Exchange, method: str) -> Message:
         request = exchange.request
-        wanted = _wanted(method, request.arguments)
+        wanted = reached(method, request.arguments)
         if wanted is None:
             return await self._malformed(exchange, f"The params are not those of `{method}`.", messages.INVALID_PARAMS)
         for feature, name in wanted:
@@ -191,20 +189,17 @@ class Relay:
         return (await self.keeper.aadmit(context, f"{self.name}.{feature}", args, feature=True)).decision
 
     async def _malformed(self, exchange: Exchange, problem: str, code: int = messages.INVALID_REQUEST) -> Message:
-        request, name = exchange.request, exchange.request.arguments.get("name")
-        what = name if request.method == "tools/call" and type(name) is str else request.method
-        call = await self.keeper.aadmit(exchange.context, f"{self.name}.{what}", problem=problem)
-        return refusal(request, call.decision, code)
+        return await refuse(self.keeper, self.name, exchange.context, Unreadable(problem, code), exchange.request)
 
     async def _notify(self, exchange: Exchange) -> Message | None:
         message = exchange.request
         if message.method == "notifications/cancelled":
-            request_id = message.arguments.get("requestId")
-            if isinstance(request_id, Id) and (task := self._in_flight.get(request_id)):
-                task.cancel()
+            for task, request_id in self._in_flight.items():
+                if self.push and request_id == message.arguments.get("requestId"):
+                    task.cancel(WITHDRAWN)
         elif message.method in _CLIENT_NOTIFICATIONS:
             try:
-                (await self.connection.ready()).send(message, exchange.headers)
+                (await self.connection.ready()).send(message)
             except UpstreamError:
                 return None  # the next request reports it
         elif not str(message.method).startswith("notifications/"):
@@ -233,10 +228,12 @@ class Relay:
             del self._questions[own]
 
     def _from_server(self, message: Message, sink: Sink | None) -> None:
-        link, sink = self.connection.link, sink or self._push
+        link, sink = self.connection.link, sink or self.push or _drop
         if link is None:
             return
-        if message.id is not UNSET:
+        if message.id is not UNSET and not self.push:
+            link.send(failure(message.id, messages.INVALID_REQUEST, "There is no session in which to ask the client."))
+        elif message.id is not UNSET:
             self._relayed[message.id] = self._spawn(self._relay_request(link, message, sink))
         elif message.method == "notifications/cancelled":
             request_id = message.arguments.get("requestId")
@@ -270,29 +267,17 @@ class Relay:
         return task
 
 
-def _wanted(method: str, params: Params) -> list[tuple[str, str]] | None:
-    """The resources and prompts that a request reaches, or None if it is not plainly such a request."""
-    if not params.keys() - {"_meta"} <= _FEATURES[method]:
-        return None
-    wanted: list[tuple[str, Any]]
-    if method == "subscriptions/listen":
-        asked = params.get("notifications") or {}
-        if type(asked) is not dict or not asked.keys() <= _LISTENABLE:
-            return None
-        uris = asked.get("resourceSubscriptions") or []
-        wanted = [("resources/read", uri) for uri in (uris if type(uris) is list else [None])]
-    elif method == "completion/complete":
-        ref = params.get("ref")
-        feature, key = (
-            ("prompts/get", "name")
-            if type(ref) is dict and ref.get("type") == "ref/prompt"
-            else ("resources/read", "uri")
-        )
-        wanted = [(feature, ref.get(key) if type(ref) is dict and ref.keys() <= {"type", "title", key} else None)]
-    else:
-        wanted = (
-            [("prompts/get", params.get("name"))]
-            if method == "prompts/get"
-            else [("resources/read", params.get("uri"))]
-        )
-    return wanted if all(type(name) is str for _, name in wanted) else None
+async def refuse(
+    keeper: Keeper, server: str, context: RunContext, error: Unreadable, request: Message | None = None
+) -> Message:
+    """Records that something which could not be judged was refused, and gives the reply."""
+    request, tool = request or Message(id=error.id), server
+    if request.method:
+        name = request.arguments.get("name")
+        tool += f".{name if request.method == 'tools/call' and type(name) is str else request.method}"
+    call = await keeper.aadmit(context, tool, problem=str(error))
+    return refusal(request, call.decision, error.code)
+
+
+def _drop(message: Message) -> None:
+    pass

@@ -16,7 +16,7 @@ from shutgate.gate.context import RunContext
 from shutgate.gate.keeper import Keeper
 from shutgate.mcp.lines import LineReader
 from shutgate.mcp.messages import MAX_CLIENT_BYTES, Message, Unreadable, from_client
-from shutgate.mcp.relay import Exchange, Relay
+from shutgate.mcp.relay import Exchange, Relay, refuse
 
 IDLE_SECONDS = 30 * 60  # a desktop client keeps one process for days, and those are many tasks
 _LAST_REPLIES_SECONDS = 10.0
@@ -77,7 +77,7 @@ class StdioFront:
     async def _handle(self, message: Message | Unreadable) -> None:
         relay = self._relay
         if isinstance(message, Unreadable):
-            return self._send(await relay.unreadable(relay.context, message))
+            return self._send(await refuse(self._keeper, relay.name, relay.context, message))
         calling = message.method == "tools/call"  # pings and listings go on while nobody is at work
         if calling:
             if time.time() - self._last_used > IDLE_SECONDS:

@@ -22,16 +22,21 @@ class Listener(Protocol):
 
 class Upstream(Protocol):
     noisy: bool  # it has sent something that is not a message
+    streams: bool  # its latest reply came as a stream of events
 
     def send(self, message: Message, headers: Mapping[str, str] | None = None) -> None:
-        """Does not wait. Failures go to the listener."""
+        """Does not wait. Failures go to the listener. `headers` mirror arguments, where the transport has any."""
 
     async def close(self) -> None: ...
 
 
 async def connect(name: str, server: Server, folder: str, listener: Listener) -> Upstream:
     if server.command is None:
-        raise UpstreamError(f"The server `{name}` has a `url`, which this release cannot reach.")
+        from shutgate.mcp.remote import Remote
+
+        remote = Remote(name, server, listener)
+        await remote.credentials()  # so that a missing secret uses up no approval and no limit
+        return remote
     from shutgate.mcp.child import Child
 
     return await Child.start(name, server, folder, listener)

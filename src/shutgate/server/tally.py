@@ -4,10 +4,11 @@ import mmap
 from bisect import bisect_left
 from typing import get_args
 
-from shutgate.policy.decision import Decision, Outcome, Reason
+from shutgate.policy.decision import Decision, Reason
 
 BUCKET_SECONDS = (0.00005, 0.0001, 0.00025, 0.0005, 0.001, 0.0025, 0.005, 0.01, 0.025, 0.1, 0.5, 2.5)
-DECISIONS = [(outcome, reason) for outcome in get_args(Outcome) for reason in get_args(Reason)]
+_NOT_DENIALS = {"policy_ok": "allow", "human_approved": "allow", "write_needs_approval": "approval_required"}
+DECISIONS = [(_NOT_DENIALS.get(reason, "deny"), reason) for reason in get_args(Reason)]
 
 # Every series is listed here, so that nothing a caller sends can add one.
 _SERIES = [*DECISIONS, *range(len(BUCKET_SECONDS) + 1), "seconds", "failed sign-ins"]

@@ -40,7 +40,16 @@ def _host_name(text: str) -> str:
     metavar="DURATION",
     help="How long calls under way may take after SIGTERM.",
 )
-def serve(invocation: Invocation, host: str, port: int, workers: int, names: tuple[str, ...], drain: int) -> None:
+@click.option(
+    "--max-children",
+    type=click.IntRange(1),
+    default=64,
+    show_default=True,
+    help="How many processes of one MCP server an agent may have, in each worker.",
+)
+def serve(
+    invocation: Invocation, host: str, port: int, workers: int, names: tuple[str, ...], drain: int, max_children: int
+) -> None:
     """Run the HTTP gateway and the console.
 
     Agents in any language reach MCP servers, model routes and decisions through it, each with its own token.
@@ -63,9 +72,10 @@ def serve(invocation: Invocation, host: str, port: int, workers: int, names: tup
             store=invocation.given_store,
             host=host,
             port=listener.getsockname()[1],
-            names=frozenset(names if host in ("0.0.0.0", "::") or host[0].isdigit() else (*names, host.lower())),
+            names=frozenset((*names, host.lower()) if host[0].isalpha() else names),
             workers=workers,
             drain_seconds=drain,
+            most_children=max_children,
             folder=folder,
             tally=Tally(workers),
         )

@@ -1,0 +1,233 @@
+"""A server reached over Streamable HTTP, in whichever protocol each message is written."""
+
+import asyncio
+import re
+from collections.abc import Coroutine, Mapping
+from contextlib import suppress
+from typing import Any
+
+import msgspec
+from msgspec import UNSET, Struct
+from pyreqwest.exceptions import BuilderError, ConnectError, ConnectTimeoutError, PyreqwestError
+from pyreqwest.request import RequestBuilder
+from pyreqwest.response import Response
+
+from shutgate.mcp.headers import SESSION, VERSION, mirror
+from shutgate.mcp.messages import MAX_SERVER_BYTES, Message, Params, from_server, result_of
+from shutgate.mcp.upstream import Listener, UpstreamError, resolve
+from shutgate.policy.model import Server
+from shutgate.policy.secrets import Secret
+from shutgate.transport.client import client
+from shutgate.transport.events import EventParser, EventTooLarge
+
+_POST = {"content-type": "application/json", "accept": "application/json, text/event-stream"}
+_NOTICE_SECONDS = 30.0
+_FAREWELL_SECONDS = 1.0
+_MOST_NOTICES = 1024
+_RETRY_SECONDS, _LONGEST_RETRY_SECONDS = 1.0, 30.0
+_MOST_ERROR_BYTES = 2**20
+
+
+class _Place(Struct):
+    """How far a stream has come, to go on from there if the server ends it early."""
+
+    during: int | None  # the request whose reply it should bring
+    answered: bool = False
+    event_id: str | None = None
+    retry_seconds: float = _RETRY_SECONDS
+
+
+class _Failure(Struct):
+    error: Params
+
+
+class Remote:
+    def __init__(self, name: str, server: Server, listener: Listener) -> None:
+        self.noisy = self.streams = False
+        self._name = name
+        self._url = server.url or ""
+        self._listener = listener
+        self._settings = {header.lower(): value for header, value in server.headers.items()}
+        self._bearer = server.secret is not None
+        if server.secret:
+            self._settings["authorization"] = server.secret
+        self._on_disk = any(isinstance(value, Secret) and value.path for value in self._settings.values())
+        self._session: dict[str, str] = {}  # the headers that the handshake has settled
+        self._requests: dict[object, tuple[asyncio.Task[None], bool]] = {}  # and whether each is stateless
+        self._others: set[asyncio.Task[None]] = set()
+        self._initialized: asyncio.Task[None] | None = None
+
+    async def credentials(self) -> dict[str, str]:
+        """Read for each request, so that they can be rotated. Raises UpstreamError."""
+        if self._on_disk:
+            headers = await asyncio.to_thread(resolve, self._name, self._settings)
+        else:
+            headers = resolve(self._name, self._settings)
+        if self._bearer:
+            headers["authorization"] = f"Bearer {headers['authorization']}"
+        return headers
+
+    def send(self, message: Message, headers: Mapping[str, str] | None = None) -> None:
+        if message.method and type(message.id) is int:
+            task = asyncio.create_task(self._request(message, message.id, headers or {}))
+            self._requests[message.id] = task, message.modern
+            return
+        if message.method == "notifications/cancelled":
+            running, stateless = self._requests.pop(message.arguments["requestId"], (None, True))
+            if running:
+                running.cancel()
+            if stateless:
+                return  # closing the stream says it
+        if len(self._others) < _MOST_NOTICES:
+            task = self._spawn(self._notice(message, self._initialized))
+            if message.method == "notifications/initialized" and self._initialized is None:
+                self._initialized = task
+                self._spawn(self._listen(task))
+
+    async def close(self) -> None:
+        tasks = [*(task for task, _ in self._requests.values()), *self._others]
+        for task in tasks:
+            task.cancel()
+        await asyncio.gather(*tasks, return_exceptions=True)
+        if SESSION in self._session:
+            with suppress(PyreqwestError, UpstreamError, TimeoutError):
+                async with asyncio.timeout(_FAREWELL_SECONDS):
+                    await self._exchange(await self._build("DELETE", self._session), None)
+
+    async def _request(self, request: Message, own: int, headers: Mapping[str, str]) -> None:
+        place, problem = _Place(own), f"The server `{self._name}` ended its reply without an answer."
+        try:
+            await self._post(request, headers, place, self._initialized)
+            while not place.answered and place.event_id is not None and not request.modern:
+                await asyncio.sleep(place.retry_seconds)
+                await self._get(place)
+        except Exception as error:  # the request must not be left waiting
+            problem = self._describe(error)
+        finally:
+            self._requests.pop(own, None)
+        if not place.answered:
+            self._listener.lost(problem, own)
+
+    async def _notice(self, message: Message, after: "asyncio.Task[None] | None") -> None:
+        with suppress(PyreqwestError, UpstreamError, TimeoutError):  # the next request reports it
+            async with asyncio.timeout(_NOTICE_SECONDS):
+                await self._post(message, {}, None, after)
+
+    async def _listen(self, after: "asyncio.Task[None]") -> None:
+        """For what the server says between requests, as long as it offers a stream for that."""
+        await asyncio.wait([after])
+        place, patience = _Place(None), _RETRY_SECONDS
+        while True:
+            try:
+                await self._get(place)
+                patience = place.retry_seconds
+            except (PyreqwestError, EventTooLarge):
+                patience = min(patience * 2, _LONGEST_RETRY_SECONDS)
+            except UpstreamError:
+                return
+            await asyncio.sleep(max(patience, _RETRY_SECONDS))
+
+    async def _post(
+        self, message: Message, headers: Mapping[str, str], place: _Place | None, after: "asyncio.Task[None] | None"
+    ) -> None:
+        if after and not after.done():  # separate requests keep no order, and `initialized` must come first
+            await asyncio.wait([after])
+        greeting = message.method == "initialize"
+        protocol = mirror(message) if message.modern else {} if greeting else self._session
+        builder = await self._build("POST", {**_POST, **protocol, **headers})
+        await self._exchange(builder.body_bytes(message.encode()), place, greeting, SESSION in protocol)
+
+    async def _get(self, place: _Place) -> None:
+        resumed = {} if place.event_id is None else {"last-event-id": place.event_id}
+        builder = await self._build("GET", {"accept": "text/event-stream", **self._session, **resumed})
+        # Some servers answer 404 to any GET, so that says nothing of the session.
+        await self._exchange(builder, place)
+
+    async def _build(self, method: str, headers: Mapping[str, str]) -> RequestBuilder:
+        headers = {**await self.credentials(), **headers} if self._settings else headers
+        return client().request(method, self._url).headers(headers).streamed_read_buffer_limit(1)
+
+    async def _exchange(
+        self, builder: RequestBuilder, place: _Place | None, greeting: bool = False, in_session: bool = False
+    ) -> None:
+        async with builder.build_streamed() as response:
+            if response.status == 404 and in_session:
+                self._session = {}
+                return self._listener.lost(f"The server `{self._name}` has ended its session; try again.")
+            if place is None:
+                return None
+            if response.status != 200:
+                return self._deliver(await self._refusal(response, place), place, False)
+            if greeting and (session := response.get_header(SESSION)):
+                self._session = {SESSION: session}
+            events = (response.get_header("content-type") or "").lower().startswith("text/event-stream")
+            if place.during is not None:
+                self.streams = events
+            if events:
+                return await self._read_events(response, place, greeting)
+            if place.during is None:
+                raise UpstreamError(f"The server `{self._name}` offers no stream.")
+            place.event_id = None
+            return self._deliver(from_server(await self._read(response, MAX_SERVER_BYTES)), place, greeting)
+
+    async def _read_events(self, response: Response, place: _Place, greeting: bool) -> None:
+        parser, reader = EventParser(MAX_SERVER_BYTES), response.body_reader
+        while not place.answered and (chunk := await reader.read_chunk()) is not None:
+            for event in parser.feed(bytes(chunk)):
+                if event.id:
+                    place.event_id = event.id.decode(errors="replace")
+                if not event.data and (retry := re.search(rb"^retry: ?([0-9]{1,9})$", event.raw, re.MULTILINE)):
+                    place.retry_seconds = min(max(int(retry[1]) / 1000, 0.05), _LONGEST_RETRY_SECONDS)
+                if event.data and event.name in (None, b"message"):
+                    self._deliver(from_server(event.data), place, greeting)
+        if place.answered:  # a connection is used again only if its reply has been read to the end
+            with suppress(TimeoutError):
+                async with asyncio.timeout(_FAREWELL_SECONDS):
+                    await reader.read_chunk()
+
+    def _deliver(self, message: Message | None, place: _Place, greeting: bool) -> None:
+        if message is None:
+            return
+        if message.method is UNSET and place.during is not None:
+            if message.id != place.during and not message.error:
+                return  # a stream answers its own request and no other
+            message.id, place.answered = place.during, True
+            if greeting and type(version := result_of(message).get("protocolVersion")) is str:
+                self._session = {**self._session, VERSION: version}
+        self._listener.received(message, place.during)
+
+    async def _refusal(self, response: Response, place: _Place) -> Message:
+        """The protocol's own errors are passed on. Other bodies are not: they may repeat the credentials."""
+        status = response.status
+        if status in (400, 404) and place.during is not None:
+            with suppress(msgspec.MsgspecError, ValueError, RecursionError):
+                error = msgspec.json.decode(await self._read(response, _MOST_ERROR_BYTES), type=_Failure).error
+                if type(error.get("code")) is int:
+                    return Message(error=error)
+        hint = " Check its `secret` and `headers`." if status in (401, 403) else ""
+        hint = " Redirects are not followed; put the final address in its `url`." if 300 <= status < 400 else hint
+        raise UpstreamError(f"The server `{self._name}` answered HTTP {status}.{hint}")
+
+    async def _read(self, response: Response, most_bytes: int) -> bytes:
+        chunks, size, reader = [], 0, response.body_reader
+        while (chunk := await reader.read(2**20)) is not None:
+            chunks.append(chunk)
+            if (size := size + len(chunk)) > most_bytes:
+                raise UpstreamError(f"The server `{self._name}` sent a message of over {most_bytes >> 20} MiB.")
+        return b"".join(chunks)
+
+    def _describe(self, error: Exception) -> str:
+        """Not in the error's own words, which hold the URL."""
+        if isinstance(error, UpstreamError):
+            return str(error)
+        if isinstance(error, ConnectError | ConnectTimeoutError):
+            return f"The server `{self._name}` cannot be reached. Check its `url`, and that it is running."
+        if isinstance(error, BuilderError):
+            return f"The `secret` or `headers` of the server `{self._name}` cannot be sent in a header."
+        return f"The connection to the server `{self._name}` failed ({type(error).__name__})."
+
+    def _spawn(self, work: Coroutine[Any, Any, None]) -> "asyncio.Task[None]":
+        task = asyncio.create_task(work)
+        self._others.add(task)
+        task.add_done_callback(self._others.discard)
+        return task

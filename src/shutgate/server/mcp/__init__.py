@@ -1,0 +1,1 @@
+"""The relay's front on Streamable HTTP."""
