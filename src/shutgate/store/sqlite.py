@@ -3,6 +3,7 @@
 import os
 import sqlite3
 import time
+import weakref
 from collections.abc import Iterator, Sequence
 from functools import partial
 from typing import Any
@@ -16,6 +17,7 @@ _BUSY = (sqlite3.SQLITE_BUSY, sqlite3.SQLITE_LOCKED, sqlite3.SQLITE_PROTOCOL)
 # All writers share chain 0, so the primary key fails if anyone has appended since; a changed epoch gives a NULL chain.
 _APPEND = "INSERT INTO records VALUES (?, (SELECT 0 FROM state WHERE epoch = ?), ?, ?)"
 _CHECKPOINT_PAGES = 1000
+_in_use: dict[object, list[int | None]] = {}  # the files of each open connection
 
 
 class SQLite:
@@ -90,9 +92,13 @@ class _Connection:
         self._folder_changed_ns = self._folder_inode = -1
         self._pace: Pace | None = None
         self._checkpoints = True
+        self._key = weakref.ref(self, lambda key: _in_use.pop(key, None))
         escaped = path.replace("%", "%25").replace("?", "%3f").replace("#", "%23")
         try:
-            inode = os.stat(path).st_ino
+            inodes = self._look()
+            # A process's connections to one database share its side files, even ones that have been deleted.
+            if inodes[0] is None or any(held[0] == inodes[0] and held != inodes for held in _in_use.copy().values()):
+                raise self._vanished()
             # Waiting is done by the store: SQLite's own back-off starves a process under load.
             self._db = sqlite3.connect(
                 f"file:{escaped}?mode=rw", uri=True, timeout=0, isolation_level=None, check_same_thread=False
@@ -108,7 +114,8 @@ class _Connection:
             self.rows("PRAGMA journal_size_limit = 8388608")
             self.rows("PRAGMA fullfsync = ON")
             self.rows("SELECT 1 FROM sqlite_master LIMIT 1")
-            self._inodes = [inode, *(os.stat(each).st_ino for each in self._paths[1:])]
+            inodes[1:] = [os.stat(each).st_ino for each in self._paths[1:]]
+            self._inodes = _in_use[self._key] = inodes
         except (StoreError, OSError) as error:
             self.close()
             raise error if isinstance(error, StoreError) else self._vanished() from None
@@ -156,10 +163,16 @@ class _Connection:
         """Removing or renaming a file changes its folder's time, unless the last change was within the same tick."""
         tick_ns = 50_000_000 if folder.st_ctime_ns % 10**9 else 2 * 10**9
         at_rest = time.time_ns() > folder.st_ctime_ns + tick_ns
-        if [os.stat(each).st_ino for each in self._paths] != self._inodes:
+        if (inodes := self._look()) != self._inodes:
+            if inodes[:2] == [self._inodes[0], None]:
+                self.scrub()  # the newest records are in the deleted WAL, which only open connections can still read
             raise self._vanished()
         if at_rest:
             self._folder_changed_ns, self._folder_inode = folder.st_ctime_ns, folder.st_ino
+
+    def _look(self) -> list[int | None]:
+        """The inodes of the database, its WAL and its shared memory."""
+        return [os.stat(each).st_ino if os.path.exists(each) else None for each in self._paths]
 
     def begin(self) -> None:
         self.execute("BEGIN IMMEDIATE")
@@ -200,6 +213,7 @@ class _Connection:
             raise Busy("The store is in use.")
 
     def close(self) -> None:
+        _in_use.pop(self._key, None)
         self._db.close()
 
     def _vanished(self) -> StoreError:

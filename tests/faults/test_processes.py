@@ -1,0 +1,41 @@
+"""Processes that are killed and forked, tasks that are cancelled, and a policy that changes, all under load."""
+
+from tests.faults.load import LONG, Load
+
+
+def test_kill_9_at_random_moments_loses_nothing(any_project):
+    load = Load(any_project)
+    killer = load.start(200 if LONG else 20)
+    assert killer.wait() == 0
+    assert load.ran
+    load.start()
+    load.wait_for_calls()
+    load.check()
+
+
+def test_racing_processes_and_cancelled_tasks_pass_no_limit_and_are_never_turned_away(any_project):
+    load = Load(any_project)
+    for _ in range(2):
+        load.start()
+    for reason in ("limit_exceeded", "insufficient_balance", "write_needs_approval", "cancelled"):
+        load.wait_for_refusals(reason, 500 if LONG else 15)
+    load.wait_for_calls()
+    load.check()
+    assert "audit_unavailable" not in load.refusals
+
+
+def test_policy_edits_under_load(any_project):
+    load = Load(any_project)
+    load.start()
+    load.wait_for_calls()
+    without_reads = load.policy.replace("    - kb.read\n", "")
+    for _ in range(10 if LONG else 1):
+        for policy, reason in (("policy: [", "policy_invalid"), (without_reads, "tool_not_allowed")):
+            any_project.write(policy)
+            load.wait_for_refusals(reason, 5)
+        any_project.write(load.policy)
+        load.wait_for_calls()
+    load.check()
+    (narrow,) = {record["policy"] for record in any_project.records(reason="tool_not_allowed")}
+    assert narrow not in {record["policy"] for record in any_project.records(tool="kb.read", outcome="allow")}
+    assert "kb.read" not in any_project.run("show", narrow).stdout
