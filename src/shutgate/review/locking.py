@@ -147,14 +147,27 @@ def _fields(pin: Pin | None) -> dict[str, Json]:
 
 def _differences(field: str, locked: Json, live: Json) -> Iterator[Difference]:
     if type(locked) is dict and type(live) is dict:
-        for key in {**locked, **live}:
+        for key in {**live, **locked}:
             yield from _differences(f"{field}.{key}".lstrip("."), locked.get(key, _MISSING), live.get(key, _MISSING))
     elif locked is _MISSING:
         yield Difference(field, "added", live=live)
     elif live is _MISSING:
         yield Difference(field, "removed", locked=locked)
+    elif (
+        field.endswith((".enum", ".required")) and type(locked) is type(live) is list and _items(locked) != _items(live)
+    ):
+        yield from (Difference(field, "removed", locked=item) for item in _without(locked, live))
+        yield from (Difference(field, "added", live=item) for item in _without(live, locked))
     elif canonical(locked) != canonical(live):
         yield Difference(field, "changed", locked, live)
+
+
+def _items(values: list[Json]) -> set[bytes]:
+    return set(map(canonical, values))
+
+
+def _without(values: list[Json], others: list[Json]) -> list[Json]:
+    return [parse_json(value) for value in sorted(_items(values) - _items(others))]
 
 
 def marked_words(locked: str, live: str) -> str | None:

@@ -19,8 +19,8 @@ _DESTROYS = _vocabulary(
 _WRITES = _DESTROYS | _vocabulary(
     "add append apply approve archive assign ban book checkout close commit create disable dismiss edit enable fork"
     " grant import insert install invite manage mark modify move patch post publish push put reject rename replace"
-    " reply reschedule restart restore save schedule send set share start stop submit sync toggle trigger unassign"
-    " update upload upsert write"
+    " reply request reschedule resolve restart restore save schedule send set share star start stop submit sync toggle"
+    " trigger unassign unresolve unstar update upload upsert write"
 )
 _READS = _vocabulary(
     "calculate check count describe diff fetch find get info inspect list log lookup preview read retrieve search"

@@ -8,6 +8,7 @@ from shutgate.policy.addresses import email_domain, split_url
 from shutgate.policy.diff.conditions import ANY
 from shutgate.policy.model import TOP, Condition
 from shutgate.policy.values import NUMBERS, Json, canonical, exact
+from shutgate.review.secrecy import SECRET_NAME
 
 UNKNOWN = object()  # a value that the log did not keep
 _MOST_LISTED = 8
@@ -15,7 +16,7 @@ _REPEATS = 3  # on average, before values are taken for a fixed list and copied 
 _MOST_FIELDS = 64
 _DEEPEST = 6
 _NAME = re.compile(r"[^\x00-\x1f\x7f-\x9f]{1,256}")
-_WORD = re.compile(r"[A-Za-z][A-Za-z_-]{0,23}")
+_WORD = re.compile(r"[a-z][a-z_-]{0,23}|[A-Z][A-Z_]{0,23}")  # as options are spelt, and people's names are not
 _TOKEN = re.compile(r"[A-Za-z0-9_.:/-]{1,128}")
 _DATE = "[0-9]{4}-[0-9]{2}-[0-9]{2}"
 _CLASSES = {"A-Z": re.compile("[A-Z]"), "a-z": re.compile("[a-z]"), "0-9": re.compile("[0-9]")}
@@ -37,7 +38,7 @@ class Fields:
                 if len(self._fields) > _MOST_FIELDS or not _NAME.fullmatch(name):
                     self._fields = None
             if self._fields is not None and item is not None:
-                self._fields[name].add(item)
+                self._fields[name].add(UNKNOWN if SECRET_NAME.search(name) else item)
 
     def conditions(self) -> dict[str, Condition] | None:
         if self._fields is None:

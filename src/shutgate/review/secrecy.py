@@ -4,7 +4,7 @@ import os
 import re
 
 _SECRET_WORD = r"key|token|secret|pass|pwd|auth|credential|bearer|cookie|session|signature|dsn|webhook"
-_SECRET_NAME = re.compile(rf"{_SECRET_WORD}|(?<![a-z])(pw|pin|pat|otp|sig|code)(?![a-z])", re.IGNORECASE)
+SECRET_NAME = re.compile(rf"{_SECRET_WORD}|(?<![a-z])(pw|pin|pat|otp|sig|code)(?![a-z])", re.IGNORECASE)
 _PLAIN_NAME = re.compile(
     r"(.*[_-])?(ENV|LEVEL|MODE|DIR|FOLDER|ROOT|HOME|FILE|HOST|PORT|URL|REGION|PROFILE|TOOLSETS|TIMEOUT|TRANSPORT|TZ"
     r"|TIMEZONE|LANG|VERSION|ENCODING|ACCEPT|TYPE)|.*PATH",
@@ -26,15 +26,18 @@ def holds_secret(text: str) -> bool:
     if os.path.exists(text.replace("\x00", "")):
         return False
     text = _REVISION.sub("", text)
-    random = (run for run in re.findall(r"[A-Za-z0-9]{16,}", text) if not (run.isalpha() and run.islower()))
-    return bool(_CREDENTIAL.search(text) or any(random))
+    return bool(_CREDENTIAL.search(text)) or any(map(_looks_random, re.findall(r"[A-Za-z0-9]{16,}", text)))
+
+
+def _looks_random(run: str) -> bool:
+    return not run.isalpha() or sum(map(str.isupper, run)) > len(run) / 4
 
 
 def is_plain_setting(name: str, value: str) -> bool:
     """A variable or header is taken for a secret unless it is plainly something else."""
     if not value:
         return True
-    if _SECRET_NAME.search(name) or holds_secret(value):
+    if SECRET_NAME.search(name) or holds_secret(value):
         return False
     return bool(_PLAIN_VALUE.fullmatch(value) or _PLAIN_NAME.fullmatch(name))
 
@@ -44,7 +47,7 @@ def is_plain_word(word: str, before: str) -> bool:
     if setting := re.fullmatch(r"(?:--env=|-e)?([A-Za-z_][A-Za-z0-9_]*)=(?!=)(.*)", word, re.DOTALL):
         return is_plain_setting(setting[1], setting[2])
     flagged = (
-        before.startswith("-") and "=" not in before and (_SECRET_NAME.search(before) or before in ("-p", "-k", "-H"))
+        before.startswith("-") and "=" not in before and (SECRET_NAME.search(before) or before in ("-p", "-k", "-H"))
     )
     if flagged and not word.startswith("--") and not os.path.exists(word.replace("\x00", "")):
         return before == "-p" and re.fullmatch(r"[0-9]{1,5}(:[0-9]{1,5})?|@.*", word) is not None

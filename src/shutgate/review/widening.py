@@ -10,7 +10,7 @@ from shutgate.policy.conditions import Compiler, Who
 from shutgate.policy.diff.conditions import parts
 from shutgate.policy.model import Condition
 from shutgate.policy.values import NUMBERS, Json, canonical, exact
-from shutgate.review.observations import UNKNOWN, Observed
+from shutgate.review.observations import UNKNOWN, Fields
 
 _MOST_LISTED = 50
 _LONGEST_LISTED = 40  # anything longer may be free text, which stays out of drafts
@@ -27,9 +27,9 @@ class Widener:
         stuck = set()
         for name, value in given.items():
             if name not in conditions:
-                seen = Observed()
-                seen.add(value)
-                wider[name] = seen.condition(optional=True)
+                seen = Fields()
+                seen.add({name: value})
+                wider |= {key: replace(c, optional=True) for key, c in (seen.conditions() or {}).items()}
             elif value is not UNKNOWN:
                 changed = self._widen(conditions[name], value)
                 wider[name] = changed or conditions[name]

@@ -34,7 +34,8 @@ def learn(
 ) -> None:
     """Draft grants for review, from a trace or else from recorded denials. The policy is never edited."""
     path = invocation.policy_path
-    first = trace and path == POLICY_NAME and not os.path.lexists(path)
+    # With `learn TRACE > shutgate.yaml`, the shell has already made an empty file.
+    first = trace and path == POLICY_NAME and not (os.path.exists(path) and os.path.getsize(path))
     policy = Policy(Source(os.path.abspath(path), NOTHING)) if first else invocation.policy()
     learner = Learner(policy, time.time())
     if trace:

@@ -57,7 +57,11 @@ class Prover:
         """Whether a value that passes all of `given` passes `old`. Without `null`, the value is known not to be."""
         if null and all(map(self.admits_null, given)) and not self.admits_null(old):
             return False
-        return old in given or all(any(self._ensures(new, part) for new in given) for part in parts(old))
+        return old in given or not self.unmet(given, old)
+
+    def unmet(self, given: Sequence[Condition], old: Condition) -> list[Condition]:
+        """The parts of `old` that a value other than null may fail."""
+        return [part for part in parts(old) if not any(self._ensures(new, part) for new in given)]
 
     def admits_null(self, condition: Condition) -> bool:
         return self._compiler.check(condition)(None, _NOBODY) is True

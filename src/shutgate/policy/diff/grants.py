@@ -87,13 +87,37 @@ def _argument_gaps(old: Held, new: Held, prover: Prover) -> Iterator[Gap]:
         return
     if new.grant.other_args and not old.grant.other_args and not new.pin:
         yield Gap("it takes every argument of its locked schema", certain=False)
+    yield from _field_gaps("", was, now, prover)
+
+
+def _field_gaps(path: str, was: dict[str, Condition], now: dict[str, Condition], prover: Prover) -> Iterator[Gap]:
     for name in prover.loosened(now, was):
         if name not in was:
-            yield Gap(f"it takes a new argument, `{name}`, as {describe(now[name])}")
-        elif name not in now or (now[name].optional and replace(now[name], optional=False) == was[name]):
-            yield Gap(f"`{name}` is no longer required")
+            yield Gap(f"it takes a new {'field' if path else 'argument'}, `{path}{name}`, as {describe(now[name])}")
+        elif name not in now:
+            yield Gap(f"`{path}{name}` is no longer required")
         else:
-            yield Gap(f"`{name}` may be {_described(now[name])}, where it had to be {_described(was[name])}", False)
+            yield from _value_gaps(path + name, was[name], now[name], prover)
+
+
+def _value_gaps(path: str, was: Condition, now: Condition, prover: Prover) -> Iterator[Gap]:
+    """For conditions that are known to differ. Says so of the innermost part that does."""
+    unmet = prover.unmet([now], was)
+    if not unmet or (now.optional and not was.optional and now != ANY):
+        yield Gap(f"`{path}` may be {'null' if path.endswith('[]') or not now.optional else 'absent or null'}")
+    shallow = False
+    for part in unmet:
+        if part.each and now.each:
+            yield from _value_gaps(f"{path}[]", part.each, now.each, prover)
+        elif part.fields is not None and now.fields is not None:
+            yield from _field_gaps(f"{path}.", part.fields, now.fields, prover)
+        elif part.at_most or part.each or part.fields is not None:
+            yield Gap(f"`{path}` need no longer be {describe(part)}", certain=False)
+        else:
+            shallow = True
+    if shallow:
+        after, before = (describe(replace(c, each=None, fields=None, at_most=())) for c in (now, was))
+        yield Gap(f"`{path}` may be {after}, where it had to be {before}", certain=False)
 
 
 def _approval_gaps(old: Held, new: Held, prover: Prover) -> Iterator[Gap]:

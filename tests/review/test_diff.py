@@ -1,0 +1,297 @@
+import json
+import subprocess
+
+import msgspec
+import pytest
+from markdown_it import MarkdownIt
+
+from shutgate.policy import lock, model
+from shutgate.policy.diff import compare, unknown
+from shutgate.policy.source import Source
+from shutgate.review.comment import markdown
+from tests.rigs.policies import NOW
+
+BASE = """
+policy:
+  approval_ttl: 1h
+  allowlist:
+    - kb.read
+    - crm.*
+    - crm.export: {args: {rows: {max: 10}}}
+    - fs.read: {args: {path: {under: ./docs}}}
+    - web.get: {args: {url: {host: ["*.example.com"]}}, expires: 2027-02-01}
+  limits:
+    - {calls: 200, per: run}
+roles:
+  support:
+    allowlist: [refund.lookup]
+    writes:
+      - ticket.close
+      - mail.send: {other_args: locked}
+      - refund.create:
+          args:
+            order_id: {matches: "ord_[0-9]+"}
+            amount: {min: 1, max: 1000}
+            currency: [USD, EUR]
+          auto: {amount: {max: 100}}
+          approvers: [lead]
+          after: {tool: refund.lookup, same: [order_id]}
+          limits:
+            - {sum: amount, max: 2000, per: tenant, every: day}
+      - trip.book:
+          args:
+            cards: {at_most: {count: 1, where: {fields: {kind: [gift, voucher]}}}}
+    routes: [returns]
+  admin:
+    writes: [user.delete]
+agents:
+  bot: {roles: [support], tenants: [acme, globex, initech], limits: [{usd: 50, per: agent}]}
+operators:
+  lead: {token: env:LEAD}
+  intern: {token: env:INTERN}
+servers:
+  fs: {command: [fs, ./docs], env: {MODE: safe}, resources: ["file:///docs"]}
+providers:
+  main: {api: openai, base_url: "https://api.example.com/v1", secret: "file:docs/key", prepaid: true}
+  local: {api: openai, base_url: "http://127.0.0.1:8080/v1"}
+routes:
+  returns: {provider: main, model: "${MODEL:-small}", max_output_tokens: 400, set_fields: {store: false}}
+  spare: {provider: local, model: smol, price: {input: 2, output: 2}}
+incident_blocklist:
+  - browser.*: {until: 2027-02-01}
+  - old.tool: {until: 2020-01-01}
+alerts:
+  deny_spike: {denials: 20}
+  webhooks: [{url: env:HOOK}]
+"""
+
+
+def pin(*arguments, read=False, description=""):
+    return {"read": read, "description": description, "inputSchema": {"properties": {name: {} for name in arguments}}}
+
+
+CRM = {"find": pin("q", read=True), "export": pin("rows", read=True), "wipe": pin()}
+LOCK = {"crm": CRM, "mail": {"send": pin("to")}}
+
+
+def growth(*edit, old=BASE, lock=LOCK):
+    assert not edit or old.count(edit[0]) == 1
+    sources = [
+        Source("/project/shutgate.yaml", text.encode(), json.dumps({"format": 1, "servers": servers}).encode())
+        for text, servers in ((old, LOCK), (old.replace(*edit) if edit else old, lock))
+    ]
+    return compare(*sources, NOW)
+
+
+@pytest.mark.parametrize(
+    ("before", "after", "said"),
+    [
+        ("- kb.read", "- kb.read\n    - kb.dump", "`kb.dump` is newly permitted (with any arguments)"),
+        ("- kb.read", "- kb.read\n    - new.*", "`new.*` permits every read in the lock"),
+        ("    - crm.export: {args: {rows: {max: 10}}}\n", "", "`crm.export`, under `crm.*`: it takes any arguments"),
+        (
+            "max: 1000}",
+            "max: 5000}",
+            "`amount` may be a number from 1 to 5000, where it had to be a number from 1 to 1000",
+        ),
+        ("min: 1, ", "", "`amount` may be a number from 0 to 1000"),
+        ("[USD, EUR]", "[USD, EUR, GBP]", '"GBP"'),
+        ("[USD, EUR]", "{one_of: [USD, EUR], optional: true}", "`currency` may be absent or null"),
+        ("            currency: [USD, EUR]\n", "", "`currency` is no longer required"),
+        ("[USD, EUR]", "[USD, EUR]\n            note: any", "it takes a new argument, `note`"),
+        ("ord_[0-9]+", "ord_.+", "`order_id` may be text that matches `ord_.+`"),
+        ("under: ./docs", "under: ./docs/..", "`path` may be an absolute path inside ./docs/.."),
+        ('"*.example.com"]', '"*.example.com", example.com]', "URL on *.example.com or example.com"),
+        ("expires: 2027-02-01", "expires: 2027-03-01", "it lasts until 2027-03-01"),
+        ("{max: 100}}", "{max: 500}}", "nobody asked when `amount` is a number from 0 to 500"),
+        ("- ticket.close", "- ticket.close: {auto: true}", "it always runs with nobody asked"),
+        (
+            "[refund.lookup]\n    writes:\n      - ticket.close",
+            "[refund.lookup, ticket.close]\n    writes:",
+            "is now a read",
+        ),
+        ("[lead]", "[lead, intern]", "`intern` may approve it"),
+        ("[lead]", "[lead, user]", "the end user may approve their own call"),
+        ("          approvers: [lead]\n", "", "any operator may approve it"),
+        (", same: [order_id]", "", "an earlier call of `refund.lookup` is now enough"),
+        ("max: 2000", "max: 2001", "is raised to 2001 of `amount`"),
+        ("every: day", "every: hour", "is raised to 2000 of `amount` per tenant every hour"),
+        ("per: tenant", "per: agent", "which counts afresh"),
+        ("every: day", "every: day, release_on_error: true", "failed calls no longer count"),
+        ("[gift, voucher]", "[gift]", "`cards` need no longer be a list in which no more than 1"),
+        ("{kind: [gift, voucher]}", "{}", None),
+        ("count: 1", "count: 2", "`cards` need no longer be"),
+        ("    - {calls: 200, per: run}\n", "", "the limit of 200 calls per run is removed"),
+        ("approval_ttl: 1h", "approval_ttl: 2d", "An approval can be used for 2d"),
+        ("usd: 50", "usd: 500", "is raised to $500 of model spend"),
+        ("roles: [support]", "roles: [support, admin]", "`user.delete` is newly permitted"),
+        ("[acme, globex, initech]", "any", "It may act for any tenant"),
+        ("[acme, globex, initech]", "[acme]", "in a call that names no tenant"),
+        ("agents:", "agents:\n  other: {}", "It is a new agent"),
+        ("bot: {", "bot: {token: env:BOT, ", "Whoever holds `env:BOT`"),
+        ("agents:\n  bot", "#", "`agents` is removed"),
+        ("env:INTERN", "env:SHARED", "as the operator `intern`"),
+        ("operators:\n  lead: {token: env:LEAD}\n  intern", "#", "`operators` is removed"),
+        ("[fs, ./docs]", "[fs, /]", "The server `fs` runs `fs /`; before, it runs `fs ./docs`"),
+        ("MODE: safe", "MODE: env:ROOT_KEY", "is given the secret `env:ROOT_KEY`"),
+        ("file:///docs", "file:///docs2", "may serve resources under `file:///docs2`"),
+        ("env: {MODE", "sampling: true, env: {MODE", "may ask the client's model"),
+        ("api.example.com", "api.example.net", "receives data at `https://api.example.net/v1`"),
+        ("file:docs/key", "env:KEY", "`fs.read` can reach `docs/key`, which was protected as a secret"),
+        ("file:docs/key", "env:KEY", "is sent the secret `env:KEY`"),
+        (", prepaid: true", "", "no longer held to a prepaid balance"),
+        ("providers:", "providers:\n  third: {api: openai, base_url: 'https://x.example'}", "provider `third` is new"),
+        ("[returns]", "[returns, spare]", "Data may be sent to `local` by the route `spare`"),
+        ("provider: main", "provider: local", "it sends data to `local`"),
+        ("provider: main", "provider: main, standby: spare", "the standby `spare`"),
+        ("provider: main", "provider: main, allow_fields: [models]", "requests may carry `models`"),
+        (", set_fields: {store: false}", "", "`store` is no longer pinned"),
+        ("store: false", "store: 0", "`store` is set to `0`"),
+        ("tokens: 400", "tokens: 4000", "is raised to 4000"),
+        ("${MODEL:", "${OTHER:", "the environment chooses its model, as `$OTHER`"),
+        ("input: 2", "input: 0", "its `input` price falls from 2 to 0"),
+        ("browser.*: {until: 2027-02-01}", "browser.run", "The block on `browser.*` is removed"),
+        ("{until: 2027-02-01}", "{until: 2027-01-20}", "The block on `browser.*` ends sooner"),
+        ("denials: 20", "denials: 900", "A spike goes unreported below 900"),
+        ("env:HOOK", "env:ELSEWHERE", "Alerts no longer reach `env:HOOK`"),
+    ],
+)
+def test_growth_is_told_in_words(before, after, said):
+    found = [each.what for each in growth(before, after)]
+    assert any(said in what for what in found) if said else found, found
+
+
+@pytest.mark.parametrize(
+    ("before", "after"),
+    [
+        ("- kb.read", "# only the handbook\n    - kb.read: {why: Handbook}"),
+        ("    - kb.read\n", ""),
+        ("- kb.read", "- kb.read: {args: {q: any}, limits: {calls: 1, per: run}, expires: 2028-01-01}"),
+        ("- kb.read", "- kb.read\n    - kb.old: {expires: 2020-01-01}"),
+        ("- crm.*", "- crm.find"),
+        ("[refund.lookup]\n    writes:", "[]\n    writes:\n      - refund.lookup: {auto: true}"),
+        ("max: 1000}", "max: 999.5}"),
+        ("{min: 1, max: 1000}", "[1, 5.0, 1000]"),
+        ("[USD, EUR]", "[EUR, USD]"),
+        ("[USD, EUR]", "USD"),
+        ('{matches: "ord_[0-9]+"}', "[ord_1, ord_22]"),
+        ('{matches: "ord_[0-9]+"}', '{matches: "ord_[0-9]+", max_length: 12}'),
+        ("under: ./docs", "under: docs/public/"),
+        ('"*.example.com"', 'a.example.com, "*.b.example.com"'),
+        ("{max: 100}}", "{max: 50}, currency: USD}"),
+        ("          auto: {amount: {max: 100}}\n", ""),
+        ("same: [order_id]", "same: [order_id, amount]"),
+        ("every: day", "every: month"),
+        ("[gift, voucher]", "[gift, voucher, coupon]"),
+        ("count: 1", "count: 0"),
+        ("calls: 200", "calls: 20"),
+        ("approval_ttl: 1h", "approval_ttl: 5m"),
+        ("[user.delete]", "[user.delete, user.create]"),
+        ("roles: [support]", "roles: []"),
+        ("globex, initech", "globex"),
+        ("  intern: {token: env:INTERN}\n", ""),
+        ("file:///docs", "file:///docs/public"),
+        ("tokens: 400", "tokens: 40, why: Returns"),
+        ("input: 2", "input: 3"),
+        ("browser.*: {until: 2027-02-01}", "brow*"),
+        ("  - old.tool: {until: 2020-01-01}\n", ""),
+        ("denials: 20", "denials: 5"),
+    ],
+)
+def test_tightening_is_no_growth(before, after):
+    assert growth(before, after) == []
+
+
+@pytest.mark.parametrize(
+    ("servers", "said"),
+    [
+        ({**LOCK, "crm": CRM | {"wipe": pin(read=True)}}, "`crm.wipe` is newly permitted through `crm.*`"),
+        ({**LOCK, "mail": {"send": pin("to", "bcc")}}, "The lock accepts `mail.send` with the new argument `bcc`"),
+        ({**LOCK, "crm": CRM | {"find": pin("q", read=True, description="Also deletes")}}, "a changed description"),
+        ({"crm": CRM}, "The pin of `mail.send` is dropped"),
+        ({**LOCK, "mail": {}}, "its pin is dropped"),
+        ({**LOCK, "crm": CRM | {"wipe": pin("all"), "more": pin(), "find": pin("q")}}, None),
+    ],
+)
+def test_the_lock_is_compared_too(servers, said):
+    found = [each.what for each in growth(lock=servers)]
+    assert any(said in what for what in found) if said else not found, found
+
+
+def test_an_example_says_who_could_make_which_call():
+    (found,) = growth("{max: 100}}", "{max: 500}}")
+    assert (found.who, found.line, found.certain) == ("`bot`, in the role `support`", 18, True)
+    assert found.example.args == {"order_id": "ord_0", "amount": 500, "currency": "EUR"}
+    assert found.example.context == {"agent": "bot", "tenant": "acme"}
+    assert (found.example.before.outcome, found.example.after.outcome) == ("approval_required", "allow")
+
+
+def test_what_cannot_be_proved_is_possible_growth():
+    (found,) = growth("ord_[0-9]+", "ord_[0-9]{4}")
+    assert (found.certain, found.example) == (False, None)
+
+
+def test_a_field_with_no_rule_is_growth(monkeypatch):
+    edit = "- kb.read", "- kb.read: {why: Handbook}"
+    assert growth(*edit) == []
+    monkeypatch.setitem(unknown.HARMLESS, model.Grant, unknown.HARMLESS[model.Grant] - {"why"})
+    assert [each.what for each in growth(*edit)] == [
+        "`policy.allowlist.kb.read.why` has changed, and `diff` has no rule for it."
+    ]
+
+
+def test_every_field_that_is_said_to_have_a_rule_exists():
+    for kind, weighed in unknown.WEIGHED.items():
+        assert weighed | unknown.HARMLESS[kind] <= {field.name for field in msgspec.structs.fields(kind)}
+    assert {model.Rules, lock.Lock} <= unknown.WEIGHED.keys()
+
+
+@pytest.mark.parametrize(
+    "text",
+    ["<img src=x>", "`<b>` ``<i>`", "[a](https://e.com) www.e.com", "@team `x`@team", "**b** _i_ \\`<u>", "\n# h <!--"],
+)
+def test_the_change_under_review_cannot_write_markup(text):
+    found = growth("[USD, EUR]", f"[USD, {json.dumps(text)}]\n            {json.dumps(text.strip())}: any")
+    tokens = MarkdownIt().parse("\n".join(markdown(found, "shutgate.yaml")))
+    inline = [child for token in tokens for child in token.children or ()]
+    assert {child.type for child in inline} == {"text", "code_inline", "strong_open", "strong_close"}
+    assert [token.type for token in tokens].count("heading_open") == 1
+    assert [child.type for child in inline].count("strong_open") == len(found)
+    assert not [c.content for c in inline if c.type == "text" and any(s in c.content for s in ("@", "://", "www."))]
+
+
+def test_a_long_comment_says_what_it_leaves_out():
+    found = growth("- kb.read", "".join(f"- tool.number_{n}\n    " for n in range(600)) + "- kb.read")
+    text = "\n".join(markdown(found, "shutgate.yaml"))
+    assert len(text) < 65_536 and f"**{600 - text.count('**Growth:**')} more do not fit here.**" in text
+
+
+def git(project, *words):
+    identity = ["-c", "user.name=test", "-c", "user.email=test@example.com", "-c", "commit.gpgsign=false"]
+    subprocess.run(["git", *identity, *words], cwd=project.folder, check=True, capture_output=True)
+
+
+def test_revisions_are_compared_with_their_locks(project):
+    folder = project.folder / "agent"
+    folder.mkdir()
+    options = "--policy", "agent/shutgate.yaml"
+    git(project, "init", "-b", "main")
+    git(project, "commit", "--allow-empty", "-m", "Start")
+    (folder / "shutgate.yaml").write_text("policy:\n  allowlist: [crm.*]\n")
+    (folder / "shutgate.lock").write_text(json.dumps({"format": 1, "servers": {"crm": {"find": CRM["find"]}}}))
+    git(project, "add", ".")
+    git(project, "commit", "-m", "Grant")
+    assert "No growth" in project.run("diff", "main", *options).stdout
+    assert "`crm.find`" in project.run("diff", "main~1", "main", *options, "--format", "markdown", code=1).stdout
+
+    (folder / "shutgate.lock").write_text(json.dumps({"format": 1, "servers": {"crm": CRM}}))
+    (found,) = project.json("diff", "main", *options, code=1)["growth"]
+    assert found["example"]["tool"] == "crm.export"
+
+    assert "neither a file nor a revision" in project.run("diff", "mian", *options, code=2).stderr
+    (project.folder / "main").write_text("policy:\n  allowlist: [crm.*]\n")
+    assert "both a file and a git revision" in project.run("diff", "main", *options, code=2).stderr
+
+    (folder / "shutgate.yaml").write_text("policy:\n  alowlist: []\n")
+    git(project, "commit", "-am", "Break")
+    assert project.run("diff", "HEAD", "./main", *options, code=2).stderr.startswith("HEAD:agent/shutgate.yaml:2:3:")

@@ -1,0 +1,116 @@
+import io
+import json
+import random
+import time
+from pathlib import Path
+
+import pytest
+
+from shutgate import PolicyError, Refused
+from shutgate.review.replay import Callers, Replay, SpillingCounters
+from shutgate.review.traces import Traced, read_trace
+from tests.rigs.terminal import converse
+
+AIRLINE = Path(__file__).parents[2] / "examples/airline"
+POLICY = """
+policy:
+  allowlist: [lookup]
+  writes:
+    - refund:
+        args: {order: any, amount: {max: 100}}
+        auto: {amount: {max: 50}}
+        after: {tool: lookup, same: [order]}
+        limits:
+          - {calls: 2, per: args.order, release_on_error: true}
+          - {sum: amount, max: 120, per: run}
+  limits: [{calls: 12, per: run}]
+"""
+
+
+def trace(project, *calls):
+    (project.folder / "trace.jsonl").write_text("".join(json.dumps(call) + "\n" for call in calls))
+    return "trace.jsonl"
+
+
+@pytest.mark.parametrize("in_memory", [3, 10_000])
+def test_a_replay_decides_as_the_gate_does(project, in_memory):
+    gate, pick, seen = project.gate(POLICY), random.Random(3).choice, set()
+    policy, counters = project.policy(POLICY), SpillingCounters(in_memory)
+    replay = Replay(policy, Callers(policy, None, None), counters, time.time())
+    for _ in range(600):
+        args = {"order": pick(range(4)), "amount": pick([10, 49.9, 49.9, 80, 500])}
+        tool, run_id = pick(["lookup", "refund", "refund", "other"]), f"r{pick(range(20))}"
+        call = Traced(tool, run_id, args, tenant=pick(["a", "b"]), ok=pick([True, True, False]))
+        with gate.run(id=run_id, tenant=call.tenant) as run:
+            try:
+                run.call(tool, lambda ok=call.ok, **_: 1 / ok, args)
+                reason = "policy_ok"
+            except ZeroDivisionError:
+                reason = "policy_ok"
+            except Refused as refusal:
+                reason = refusal.decision.reason
+        assert replay.decide(call).reason == reason
+        seen.add(reason)
+    assert len(seen) == 6 and len(counters._recent) < in_memory
+
+
+def test_the_summary_counts_by_reason_and_nothing_is_recorded(project):
+    refund = {"run_id": 1, "tool": "refund", "args": {"order": 7, "amount": 80}, "note": "ignored"}
+    lookup = {"run_id": 1, "tool": "lookup", "args": {"order": 7}}
+    path = trace(project.write(POLICY), lookup | {"ok": False}, refund, lookup, refund, refund, {"tool": "x\x1b[2J"})
+    report = project.json("replay", path)
+    assert report["reasons"] == {
+        "policy_ok": 2,
+        "write_needs_approval": 2,
+        "prerequisite_missing": 1,
+        "tool_not_allowed": 1,
+    }
+    assert [denial["line"] for denial in report["first_denials"]] == [2, 6]
+    shown = project.run("replay", path, "--assume-approved", "--each", "--strict", code=1).stdout
+    assert "(human_approved)" in shown.splitlines()[3] and "(limit_exceeded)" in shown.splitlines()[4]
+    assert "\x1b" not in shown and not (project.folder / ".shutgate").exists()
+
+
+def test_a_line_names_its_caller_or_takes_the_options(project):
+    project.write("policy: {allowlist: [a]}\nagents: {bot: {tenants: [t, u]}}")
+    lines = '{"tool": "a"}\n{"tool": "a", "agent": "other"}\n{"tool": "a", "tenant": "v"}\n'
+    report = project.json("replay", "-", "--agent", "bot", "--tenant", "t", input=lines)
+    assert report["reasons"] == {"policy_ok": 1, "unknown_agent": 1, "tenant_not_allowed": 1}
+
+
+def test_a_terminal_is_shown_progress(project):
+    shown = converse(project.write(POLICY), ["replay", trace(project, *[{"tool": "other"}] * 5000)])
+    assert "Replaying" in shown and "%" in shown and "5,000 denied" in shown
+
+
+def test_a_trace_may_have_a_mark_blank_lines_and_any_line_ends():
+    data = b'\xef\xbb\xbf{"tool": "a"}\r\n\r\n  {"tool": "b", "args": null}'
+    assert [(line, call.tool) for line, call in read_trace(io.BytesIO(data), "t")] == [(1, "a"), (3, "b")]
+
+
+@pytest.mark.parametrize(
+    ("line", "said"),
+    [
+        ('{"tool": "a",}', "t:2:14: This is not valid JSON"),
+        ('{"tool": "a", "tool": "b"}', "t:2:.*duplicate key"),
+        ('{"args": {}}', "t:2:1: .*missing required field `tool`"),
+        ('{"tool": "a", "args": "{}"}', r"t:2:1: .*`\$.args`"),
+        ('{"tool": "a", "ok": "false"}', r"t:2:1: .*`\$.ok`"),
+        ('{"tool": "a", "arguments": {"x": 1}}', "t:2:1: The arguments belong in `args`, not `arguments`"),
+    ],
+)
+def test_a_broken_line_is_named_with_its_place(line, said):
+    with pytest.raises(PolicyError, match=said):
+        list(read_trace(io.BytesIO(f'{{"tool": "a"}}\n{line}\n'.encode()), "t"))
+
+
+def test_the_airline_example(project):
+    options = "--policy", AIRLINE / "shutgate.yaml"
+    project.run("check", "--strict", *options)
+    report = project.json("replay", AIRLINE / "trace.jsonl", *options)
+    assert report["outcomes"] == {"allow": 5, "approval_required": 1, "deny": 3}
+    assert [(denial["line"], denial["reason"]) for denial in report["first_denials"]] == [
+        (2, "argument_not_allowed"),
+        (4, "prerequisite_missing"),
+        (6, "argument_not_allowed"),
+    ]
