@@ -7,6 +7,7 @@ if TYPE_CHECKING:
     from shutgate.approvals import ApprovalError
     from shutgate.library.gate import Gate
     from shutgate.library.run import Run
+    from shutgate.models.errors import ProviderError
     from shutgate.policy.decision import ApprovalRequired, Decision, Denied, Refused
     from shutgate.policy.errors import PolicyError
     from shutgate.policy.evaluator import Policy
@@ -20,6 +21,7 @@ __all__ = [
     "Gate",
     "Policy",
     "PolicyError",
+    "ProviderError",
     "Refused",
     "Run",
     "StoreError",
@@ -31,6 +33,7 @@ _HOMES = {
     "Gate": "library.gate",
     "Policy": "policy.evaluator",
     "PolicyError": "policy.errors",
+    "ProviderError": "models.errors",
     "Run": "library.run",
     "StoreError": "store.errors",
 } | dict.fromkeys(("ApprovalRequired", "Decision", "Denied", "Refused"), "policy.decision")

@@ -6,6 +6,7 @@ from contextlib import suppress
 from datetime import UTC, datetime
 
 _SECONDS = {"d": 86400, "h": 3600, "m": 60, "s": 1}
+_NAME = re.compile(r"[A-Za-z_$@][A-Za-z0-9_.\-/]{0,127}").fullmatch
 _LONGEST_SECONDS = 100 * 365 * 86400
 # Letters and marks that Unicode calls printable, yet draw nothing.
 _BLANK = "[\u034f\u115f\u1160\u17b4\u17b5\u180b-\u180f\u2800\u3164\ufe00-\ufe0f\uffa0\U000e0100-\U000e01ef]"
@@ -20,7 +21,7 @@ def visible(text: str) -> str:
 
 def looks_like_name(text: object) -> bool:
     """Whether text from a caller may be repeated as a tool's or an argument's name, or might be data."""
-    return isinstance(text, str) and re.fullmatch(r"[A-Za-z_$@][A-Za-z0-9_.\-/]{0,127}", text) is not None
+    return isinstance(text, str) and _NAME(text) is not None
 
 
 def mention(name: object, otherwise: str) -> str:

@@ -114,7 +114,9 @@ class Call:
             record.detail = decision.detail
         self._receipt: Receipt = append(tx, record)
         if decision.outcome == "deny":
-            self._raise_alerts(tx, decision)
+            self.keeper.count_denial(tx, self.edition, self.access, self.name, decision)
+            if decision.reason == "tool_changed" and self._fingerprint != UNCOMPARED:
+                alert_changed(tx, self.edition, self.tool, self._fingerprint or "")
         return decision
 
     def _decide(self, tx: Transaction) -> Decision:
@@ -220,11 +222,6 @@ class Call:
         return Record(
             None, event, stamp.policy, stamp.commit, self.context.id, who.agent, who.tenant, who.user, self.name
         )
-
-    def _raise_alerts(self, tx: Transaction, decision: Decision) -> None:
-        self.keeper.count_denial(tx, self.edition, self.access, self.name, decision)
-        if decision.reason == "tool_changed" and self._fingerprint != UNCOMPARED:
-            alert_changed(tx, self.edition, self.tool, self._fingerprint or "")
 
 
 def alert_changed(tx: Transaction, edition: Edition, tool: str, fingerprint: str) -> None:

@@ -12,6 +12,7 @@ from shutgate import approvals, blocks
 from shutgate.alerts import warn
 from shutgate.alerts.courier import Courier
 from shutgate.audit import index
+from shutgate.gate import holds
 from shutgate.gate.edition import Edition
 from shutgate.gate.watch import Watch
 from shutgate.limits import counters
@@ -35,6 +36,7 @@ class Chores:
             (0.0, lambda _: index.extend(store, _INDEX_SPANS_AT_ONCE)),
             (1.0, self._tell_of_listed_blocks),
             (1.0, self._end_expired),
+            (1.0, lambda edition: holds.tend(store, edition.alarm)),
             (60.0, self._clean_up),
         ]
         self._tell_of_listed_blocks(watch.edition)

@@ -11,6 +11,7 @@ from shutgate import approvals
 from shutgate.alerts import warn
 from shutgate.alerts.spikes import Spikes
 from shutgate.audit.redaction import Redactor
+from shutgate.gate import holds
 from shutgate.gate.call import Call, Particulars, alert_changed
 from shutgate.gate.chores import Chores
 from shutgate.gate.context import RunContext
@@ -48,6 +49,7 @@ class Keeper:
             self.redactor = Redactor(self.store.digest_key)
             self.watch = Watch(policy, self.redactor, self.store.database.folder)
             self.store.write(self.watch.edition.announce)
+            holds.sweep(self.store, self.watch.edition.alarm)  # or a restart is refused over what its crash left held
             self._chores = Chores(self.watch, self.store)
         except BaseException:
             self.store.close()

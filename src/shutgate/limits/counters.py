@@ -5,7 +5,7 @@ from functools import lru_cache
 
 from msgspec import Struct
 
-from shutgate.limits import CounterRow
+from shutgate.limits.claim import CounterRow
 from shutgate.limits.meters import Meter, all_meters
 from shutgate.limits.usage import Amount, Usage, bounds
 from shutgate.policy.evaluator import Policy
@@ -24,6 +24,8 @@ class MemoryCounters(dict[bytes, str]):
 
 
 class StoredCounters:
+    """Keys are bound as bytearrays and None as 0, since `sqlite3` looks for an adapter for bytes and None."""
+
     __slots__ = ("_tx",)
 
     def __init__(self, tx: Transaction) -> None:
@@ -31,10 +33,13 @@ class StoredCounters:
 
     def load(self, keys: Sequence[bytes]) -> dict[bytes, str]:
         self._tx.lock(*keys)
-        return dict(self._tx.rows(_select(len(keys)), keys))
+        return dict(self._tx.rows(_select(len(keys)), [*map(bytearray, keys)]))
 
     def save(self, rows: Sequence[CounterRow]) -> None:
-        self._tx.execute_many(_upsert(len(rows)), [[value for row in rows for value in row]])
+        values: list[object] = []
+        for key, usage, ends, label in rows:
+            values += bytearray(key), usage, ends or 0.0, label or ""
+        self._tx.execute_many(_upsert(len(rows)), [values])
 
 
 @lru_cache(maxsize=64)
@@ -46,7 +51,7 @@ def _select(count: int) -> str:
 def _upsert(count: int) -> str:
     # Only ever later: another grant of the same tool may count over a longer window.
     ends = "CASE WHEN excluded.ends IS NULL OR excluded.ends > counters.ends THEN excluded.ends ELSE counters.ends END"
-    values = ", ".join(["(?, ?, ?, ?)"] * count)
+    values = ", ".join(["(?, ?, nullif(?, 0.0), ?)"] * count)
     return f"INSERT INTO counters VALUES {values} ON CONFLICT (key) DO UPDATE SET usage = excluded.usage, ends = {ends}"
 
 
@@ -81,10 +86,10 @@ def levels(store: Store, policy: Policy, most_each: int = 5) -> list[Level]:
 def clean_up(store: Store, policy: Policy) -> None:
     """Removes counters whose window is spent, both as it was when they were written and as the policy has it now."""
     for meter in all_meters(policy):
-        if not all(limit.every for limit in meter.limits):
+        if meter.longest is None:
             continue
         now, after = store.now(), meter.prefix
-        start = min(bounds(int(now // 60), limit.every)[0] for limit in meter.limits)
+        start = bounds(int(now // 60), meter.longest)[0]
         while rows := _page(store, meter, after, ended_by=now):
             after = rows[-1][0]
             _remove(store, [(key, stored) for key, stored, _, _ in rows if Usage(stored, 0).minute < start])

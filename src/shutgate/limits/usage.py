@@ -51,10 +51,11 @@ class Usage:
     def used(self, window: Window | None) -> Amount:
         if window is None:
             return self.total
-        return add(self.total, negative(_amount(self._bases.split()[WINDOWS.index(window)])))
+        base = self._bases.split()[WINDOWS.index(window)]
+        return self.total if base == "0" else add(self.total, negative(_amount(base)))
 
     def stored(self, plus: Amount = 0) -> str:
-        return f"{self.minute} {add(self.total, plus)} {self._bases}"
+        return f"{self.minute} {add(self.total, plus)!s} {self._bases}"
 
     def amend(self, change: Amount, minute: int) -> None:
         """Corrects what was counted in an earlier minute. Windows that have begun since are left as they are."""

@@ -6,7 +6,7 @@ from decimal import Decimal
 from enum import Enum
 from typing import Any
 
-from shutgate.policy.values import LARGEST_EXPONENT, Arguments, Json, exact, in_range
+from shutgate.policy.values import LARGEST_EXPONENT, Arguments, Json, encode_json, exact, in_range
 from shutgate.text import mention
 
 MAX_DEPTH = 64
@@ -113,7 +113,11 @@ class _Walk:
         if kind is list:
             return [self._view(item, depth + 1) for item in value]
         if kind is dict:
-            return {self.key(key): self._view(item, depth + 1) for key, item in value.items()}
+            if is_simple(copied := value.copy()):
+                self._room -= len(encode_json(copied)) + 2 * _BYTES_PER_VALUE * len(copied)
+                if self._room >= 0:
+                    return copied
+            return {self.key(key): self._view(item, depth + 1) for key, item in copied.items()}
         unwrapped = _unwrap(value)
         if not self._owned:
             raise _Foreign

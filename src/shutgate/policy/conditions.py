@@ -5,7 +5,7 @@ the other two matters to `at_most`, where an item that cannot be judged counts.
 """
 
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from decimal import Decimal
 from functools import lru_cache
 from typing import Any, Protocol
@@ -46,6 +46,7 @@ class Compiler:
         self._ground = ground
         self._writing = writing
         self._counting = counting  # inside the `where` of an `at_most`
+        self._all: Callable[[Iterable[bool | None]], bool | None] = _all_judged if counting else all
 
     def check(self, condition: Condition) -> Check:
         parts = list(self._parts(condition))
@@ -81,12 +82,6 @@ class Compiler:
             yield self._fields(c.fields)
         yield from map(self._at_most, c.at_most)
 
-    def _all(self, answers: Iterator[bool | None]) -> bool | None:
-        if not self._counting:
-            return all(answers)
-        seen = set(answers)
-        return None if None in seen else False not in seen
-
     def _every(self, parts: list[Check]) -> Check:
         return lambda value, who: self._all(part(value, who) for part in parts)
 
@@ -95,14 +90,13 @@ class Compiler:
         return lambda value, who: self._all(check(item, who) for item in value) if type(value) is list else None
 
     def _fields(self, fields: dict[str, Condition]) -> Check:
-        checks = [(name, self.check(condition), condition.optional) for name, condition in fields.items()]
+        checks = [(name, self.check(condition), condition.optional or None) for name, condition in fields.items()]
+        names, counting, combine = frozenset(fields), self._counting, self._all
 
         def check(value: Json, who: Who) -> bool | None:
-            if type(value) is not dict or not (self._counting or value.keys() <= fields.keys()):
+            if type(value) is not dict or not (counting or names.issuperset(value)):
                 return None
-            return self._all(
-                field(value[name], who) if name in value else optional or None for name, field, optional in checks
-            )
+            return combine([field(value[name], who) if name in value else absent for name, field, absent in checks])
 
         return check
 
@@ -118,6 +112,11 @@ class Compiler:
             return None if answers.count(True) <= rule.count else False
 
         return check
+
+
+def _all_judged(answers: Iterable[bool | None]) -> bool | None:
+    seen = set(answers)
+    return None if None in seen else False not in seen
 
 
 def anything(value: Json, who: Who) -> bool:

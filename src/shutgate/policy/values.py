@@ -16,6 +16,8 @@ Arguments: TypeAlias = dict[str, Json]
 NUMBERS = (int, float, Decimal)
 LARGEST_EXPONENT = 307  # beyond this, a peer that reads numbers as doubles sees infinity or zero
 
+_SPELT = frozenset({str, int, bool, type(None)})  # these have only one spelling
+
 encode_json = msgspec.json.Encoder(decimal_format="number").encode
 _encode_sorted = msgspec.json.Encoder(order="sorted").encode
 
@@ -64,15 +66,15 @@ def format_number(number: int | float | Decimal) -> str:
 
 def canonical(value: Json) -> bytes:
     """JSON that is the same exactly for equal values of the same JSON type."""
-    return _encode_sorted(value if type(value) is str else _respell(value))
+    return _encode_sorted(value if type(value) in _SPELT else _respell(value))
 
 
 def _respell(value: Json) -> Json:
     kind = type(value)
     if kind is dict:
-        return {key: item if type(item) is str else _respell(item) for key, item in value.items()}
+        return {key: item if type(item) in _SPELT else _respell(item) for key, item in value.items()}
     if kind is list or kind is tuple:
-        return [item if type(item) is str else _respell(item) for item in value]
+        return [item if type(item) in _SPELT else _respell(item) for item in value]
     if kind is float or kind is Decimal:
         return msgspec.Raw(format_number(value))
     return value
