@@ -1,0 +1,100 @@
+"""What limits, `after` and denials cost beside a plain call, and whether a long run slows down."""
+
+import itertools
+import random
+from collections.abc import Callable
+from functools import partial
+
+from bench import environments, timing
+from bench.report import Figures, Report
+from shutgate import Gate, Run
+
+_ARGS = "args: {order: any, amount: {max: 100}}"
+_BRAKES = """after: {tool: lookup, same: [order]}, limits: [
+        {calls: 1000000000, per: run}, {sum: amount, max: 1e15, per: tenant, every: day}]"""
+POLICY = f"""
+policy:
+  allowlist:
+    - lookup
+    - read: {{{_ARGS}}}
+    - braked_read: {{{_ARGS}, {_BRAKES}}}
+  writes:
+    - write: {{{_ARGS}, auto: true}}
+    - braked_write: {{{_ARGS}, auto: true, {_BRAKES}}}
+"""
+ORDERS = [f"ord_{number}" for number in range(5)]
+
+
+def run(report: Report, quick: bool) -> None:
+    long_run = 5_000 if quick else 100_000
+    rng = random.Random(0)
+    calls = [({"order": rng.choice(ORDERS), "amount": round(rng.uniform(0, 100), 2)},) for _ in range(1000)]
+    with environments.scratch_folder() as scratch:
+        (scratch / "shutgate.yaml").write_text(POLICY)
+        with Gate(scratch / "shutgate.yaml") as gate:
+            usual, old = _begin(gate), _begin(gate)
+            for (args,) in itertools.islice(itertools.cycle(calls), long_run):
+                old.call("braked_read", _tool, args)
+            contenders = {
+                **{tool: partial(usual.call, tool, _tool) for tool in ("read", "braked_read", "write", "braked_write")},
+                "allowed": _expecting(usual, "read", "policy_ok"),
+                "allowed, braked": _expecting(usual, "braked_read", "policy_ok"),
+                "denied": _expecting(usual, "not_granted", "tool_not_allowed"),
+                "late": partial(old.call, "braked_read", _tool),
+            }
+            timers = {
+                name: partial(timing.time_calls, call, itertools.cycle(calls), seconds=0.05)
+                for name, call in contenders.items()
+            }
+            timers["early"] = partial(_time_tenth_calls, gate, calls)
+            samples = timing.interleave(timers, rounds=3 if quick else 20)
+    found = {name: Figures.of(seconds) for name, seconds in samples.items()}
+    titles = {
+        "read": "run.call, read",
+        "braked_read": "run.call, read with two limits and an after",
+        "write": "run.call, synced write",
+        "braked_write": "run.call, synced write with two limits and an after",
+        "early": "the same read, as a run's 10th call",
+        "late": f"the same read, past a run's {long_run:,}th call",
+        "allowed": "run.authorize, allowed",
+        "allowed, braked": "run.authorize, allowed with two limits and an after",
+        "denied": "run.authorize, in a storm of denials",
+    }
+    report.table("Brakes", {title: found[name] for name, title in titles.items()})
+    for name, over, under, most in (
+        ("run.call, braked read over plain", "braked_read", "read", 2),
+        ("run.call, braked write over plain", "braked_write", "write", 2),
+        ("run.authorize, braked read over plain", "allowed, braked", "allowed", 2),
+        (f"a run's {long_run:,}th call over its 10th", "late", "early", 1.1),
+        ("a denial over an allowed call", "denied", "allowed", 1),
+    ):
+        report.target(name, found[over].median_seconds / found[under].median_seconds, most, "at most")
+
+
+def _tool(**_: object) -> None:
+    pass
+
+
+def _begin(gate: Gate) -> Run:
+    run = gate.run(agent="bot", tenant="acme")
+    for order in ORDERS:
+        run.call("lookup", _tool, {"order": order})
+    return run
+
+
+def _expecting(run: Run, tool: str, reason: str) -> Callable[[dict[str, object]], None]:
+    def call(args: dict[str, object]) -> None:
+        if run.authorize(tool, args).reason != reason:
+            raise AssertionError(f"{tool} did not get {reason}")
+
+    return call
+
+
+def _time_tenth_calls(gate: Gate, calls: list[tuple[dict[str, object]]]) -> list[float]:
+    samples = []
+    for number in range(60):
+        run = _begin(gate)
+        for (args,) in calls[:4]:
+            run.call("braked_read", _tool, args)
+        samples += timing.time_calls(partial(run.call, "braked_read", _tool), iter(calls[number:]), seconds=0)
+    return samples
