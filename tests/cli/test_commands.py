@@ -73,4 +73,5 @@ def test_errors_say_what_to_do_next(project):
     project.gate(POLICY)
     assert "shutgate approvals" in project.json("approve", "ap_0", code=1)["error"]
     assert "shutgate log" in project.run("show", "ffff", code=1).stderr
+    assert "UTF-8" in project.run("block", "x", "--for", "1m", "--reason", "caf\udce9", code=2).stderr
     assert "such as 2h" in project.run("log", "--since", "yesterday", code=2).stderr

@@ -133,6 +133,8 @@ def write(body):
     [
         ("policy: [", "not valid YAML"),
         ("policy:\n\tallowlist: []", "not tabs"),
+        ("```yaml\npolicy: {}\n```", "Markdown fence"),
+        ("policy:\n  default:\xa0deny\n  allowlist: []", "no-break space"),
         ("policy: {}\n---\npolicy: {}", "second YAML document"),
         ("policy: \x07", "control character"),
         ("policy: !!python/object {}", "tag"),

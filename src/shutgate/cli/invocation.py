@@ -92,6 +92,8 @@ def command(function: Callable[..., int | None]) -> click.Command:
             invocation.fail(str(error), BAD_USAGE, problems=error.problems)
         except (Failure, StoreError) as error:
             invocation.fail(str(error), error.code if isinstance(error, Failure) else BAD_USAGE)
+        except UnicodeEncodeError:
+            invocation.fail("An argument or the terminal is not UTF-8. Set LANG to a UTF-8 locale.", BAD_USAGE)
         except BrokenPipeError:  # as in `shutgate log | head`
             os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
             code = 0

@@ -51,7 +51,7 @@ class Chores:
 
     def stop(self) -> None:
         self._stopped.set()
-        if self._thread is threading.current_thread():
+        if threading.current_thread().name.startswith("shutgate-"):
             return  # the collector has found the gate unused while this thread may hold the store
         if self._thread:
             self._thread.join()

@@ -19,6 +19,12 @@ _WORDS: dict[str, Any] = {
     **dict.fromkeys(("true", "True", "TRUE"), True),
     **dict.fromkeys(("false", "False", "FALSE"), False),
 }
+_USUAL_CAUSES = {
+    "```": "Remove the Markdown fence.",
+    "\t": "Indent with spaces, not tabs.",
+    "\xa0": "Replace the no-break space on or above this line with a plain one.",
+    "": "Check the indentation, brackets and quotes.",
+}
 _NUMBER = (
     r"(?P<whole>[-+]?[0-9]{1,300})|(?P<based>0o[0-7]{1,200}|0x[0-9a-fA-F]{1,200})"
     r"|(?P<fraction>[-+]?(?:\.[0-9]+|[0-9]+(?:\.[0-9]*)?)(?:[eE][-+]?[0-9]{1,9})?)"
@@ -68,8 +74,8 @@ def parse_yaml(text: str, file: str, problems: list[Problem]) -> Node:
         since = f", {error.context} from line {error.context_mark.line + 1}" if error.context_mark else ""
         if line > len(lines):
             line, column = len(lines), len(lines[-1]) + 1
-        tab = "\t" in lines[line - 1]
-        fix = "Indent with spaces, not tabs." if tab else "Check the indentation, brackets and quotes."
+        near = "\n".join(lines[max(0, line - 2) : line])
+        fix = next(advice for sign, advice in _USUAL_CAUSES.items() if sign in near)
         problem = Problem(file, line, column, f"This is not valid YAML: {error.problem}{since}.", fix)
     except yaml.reader.ReaderError as error:
         line = text.encode().count(b"\n", 0, error.position) + 1
