@@ -1,0 +1,130 @@
+"""The console as an ASGI application: its paths, who may use them, and the headers on every reply."""
+
+import asyncio
+import re
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from functools import partial
+from typing import TypeVar
+from urllib.parse import parse_qsl
+
+from starlette.datastructures import MutableHeaders
+from starlette.exceptions import HTTPException
+from starlette.requests import Request
+from starlette.responses import HTMLResponse, JSONResponse, PlainTextResponse, Response
+from starlette.routing import Mount, Route, Router
+from starlette.staticfiles import StaticFiles
+from starlette.types import Message, Receive, Scope, Send
+
+from shutgate.console import entrance
+from shutgate.console.jobs import JobFailed, Jobs
+from shutgate.console.pages import approvals, incident, log, overview, policy, providers, record
+from shutgate.console.rendering import STATIC, render
+from shutgate.console.visit import Arrival, Refusal, Visit, wants_json
+from shutgate.gate.desk import Desk
+from shutgate.gate.keeper import Keeper
+from shutgate.store import StoreError
+
+_Who = TypeVar("_Who")
+_Route = tuple[str, str, Callable[[_Who], Response]]
+
+_FOR_ANYONE: list[_Route[Arrival]] = [
+    ("GET", "/sign-in", entrance.show),
+    ("POST", "/sign-in", entrance.sign_in),
+]
+_FOR_OPERATORS: list[_Route[Visit]] = [
+    ("GET", "/", overview.show),
+    ("GET", "/pulse", lambda visit: JSONResponse(visit.pulse())),
+    ("GET", "/approvals", approvals.show),
+    ("GET", "/approvals/news", approvals.news),
+    ("POST", "/approvals/{id}", approvals.answer),
+    ("GET", "/incident", incident.show),
+    ("POST", "/incident/block", incident.block),
+    ("POST", "/incident/lift", incident.lift),
+    ("GET", "/log", log.show),
+    ("POST", "/log/export", log.export),
+    ("POST", "/log/verify", log.verify),
+    ("GET", "/log/{seq}", record.show),
+    ("GET", "/providers", providers.show),
+    ("GET", "/policy/{digest}", policy.show),
+    ("POST", "/sign-out", entrance.sign_out),
+]
+PATHS = (*{re.sub(r"{\w+}", "*", path) for _, path, _ in (*_FOR_ANYONE, *_FOR_OPERATORS)}, "/static/*")
+_HEADERS = {
+    "content-security-policy": "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self'; "
+    "connect-src 'self'; form-action 'self'; base-uri 'none'; frame-ancestors 'none'",
+    "cross-origin-opener-policy": "same-origin",
+    "cross-origin-resource-policy": "same-origin",
+    "referrer-policy": "same-origin",
+    "x-content-type-options": "nosniff",
+    "x-frame-options": "DENY",
+}
+
+
+class Console:
+    def __init__(self, keeper: Keeper, on_bad_token: Callable[[], None]) -> None:
+        self._keeper = keeper
+        self._on_bad_token = on_bad_token
+        self._jobs = Jobs(keeper.store)
+        # Pages share the interpreter with calls, so few are drawn at once. The brake never queues behind them.
+        self._threads = {
+            "GET": ThreadPoolExecutor(2, "shutgate-console"),
+            "POST": ThreadPoolExecutor(8, "shutgate-console"),
+        }
+        guarded: list[_Route[Arrival]] = [
+            (method, path, partial(self._guard, page)) for method, path, page in _FOR_OPERATORS
+        ]
+        routes = [self._route(*entry) for entry in (*_FOR_ANYONE, *guarded)]
+        self._router = Router([*routes, Mount("/static", StaticFiles(directory=STATIC))], redirect_slashes=False)
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        async def send_with_headers(message: Message) -> None:
+            if message["type"] == "http.response.start":
+                caching = "max-age=86400" if scope["path"].startswith("/static/") else "no-store"
+                MutableHeaders(scope=message).update({**_HEADERS, "cache-control": caching})
+            await send(message)
+
+        try:
+            await self._router(scope, receive, send_with_headers)
+        except HTTPException as error:  # a static file that does not exist
+            await PlainTextResponse(error.detail, error.status_code)(scope, receive, send_with_headers)
+
+    def close(self) -> None:
+        self._jobs.stop()
+        for threads in self._threads.values():
+            threads.shutdown(cancel_futures=True)
+
+    def _route(self, method: str, path: str, page: Callable[[Arrival], Response]) -> Route:
+        async def endpoint(request: Request) -> Response:
+            encoded = await request.body() if method == "POST" else request.scope["query_string"]
+            fields = dict(parse_qsl(encoded.decode(errors="replace")))
+            loop = asyncio.get_running_loop()
+            response = await loop.run_in_executor(self._threads[method], self._answer, page, request, fields)
+            if response.status_code == 401 and (path == "/sign-in" or "authorization" in request.headers):
+                self._on_bad_token()
+            return response
+
+        return Route(path, endpoint, methods=[method])
+
+    def _answer(self, page: Callable[[Arrival], Response], request: Request, fields: dict[str, str]) -> Response:
+        edition = self._keeper.edition()
+        try:
+            return page(Arrival(request, fields, edition, Desk(self._keeper.store, edition.policy, edition.stamp)))
+        except Refusal as refusal:
+            return _problem(request, refusal.status, str(refusal))
+        except StoreError as error:
+            self._keeper.unavailable(error)  # the cause goes to the gateway's output, as this may be a stranger
+            return _problem(request, 503, "The store cannot be used, so that was not done. See the gateway's output.")
+
+    def _guard(self, page: Callable[[Visit], Response], arrival: Arrival) -> Response:
+        visit = entrance.admit(arrival, self._jobs)
+        try:
+            return page(visit) if visit else entrance.turn_away(arrival)
+        except JobFailed as error:
+            raise Refusal(503, str(error)) from None
+
+
+def _problem(request: Request, status: int, message: str) -> Response:
+    if wants_json(request):
+        return JSONResponse({"error": message}, status)
+    return HTMLResponse(render("problem.html", status=status, message=message), status)

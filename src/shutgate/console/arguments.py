@@ -1,0 +1,44 @@
+"""A call's arguments for a person to judge: whole, as JSON, with whatever could deceive the eye marked."""
+
+import re
+
+import msgspec
+from markupsafe import Markup, escape
+
+from shutgate.audit.redaction import DIGEST_PREFIX
+from shutgate.policy.values import Arguments, Json, argument_lines, json_line
+
+_SUMMARY_LENGTH = 160
+_ESCAPE = re.compile(r"(?:\\u[0-9a-f]{4})+|\\.")
+_WORD = re.compile(r"\w+")
+_LIKE_LATIN = re.compile("[\u0370-\u058f\u13a0-\u13ff\uff21-\uff5a\U0001d400-\U0001d7ff]+")
+_DIGEST = re.compile(f'"{DIGEST_PREFIX}[0-9a-f]+"')
+
+
+def name_markup(name: str) -> Markup:
+    return escape(name) if name.isascii() and name.isidentifier() else value_markup(name)
+
+
+def value_markup(value: Json) -> Markup:
+    text = str(escape(msgspec.json.format(json_line(value), indent=2)))
+    text = _ESCAPE.sub(_mark_escape, text)
+    return Markup(_WORD.sub(_mark_lookalikes, text) if _LIKE_LATIN.search(text) else text)
+
+
+def summary(args: Arguments) -> str:
+    """The start of what a record kept, on one line."""
+    text = _DIGEST.sub("•••", ", ".join(argument_lines(args)))
+    return text if len(text) <= _SUMMARY_LENGTH else text[:_SUMMARY_LENGTH] + "…"
+
+
+def _mark_escape(found: re.Match[str]) -> str:
+    if found[0] == "\\n":
+        return '<span class="newline">\\n</span>\n'
+    return found[0] if found[0][1] in "\\&" else f'<mark title="Invisible characters">{found[0]}</mark>'
+
+
+def _mark_lookalikes(word: re.Match[str]) -> str:
+    """Greek in a Greek word is no trick. One Cyrillic letter in a Latin word is."""
+    if not re.search("[A-Za-z]", word[0]):
+        return word[0]
+    return _LIKE_LATIN.sub(lambda odd: f'<mark title="Not Latin: {ascii(odd[0])[1:-1]}">{odd[0]}</mark>', word[0])

@@ -1,0 +1,108 @@
+"""The audit log: searched, shown as a table or as a run's timeline, exported and verified."""
+
+import re
+from typing import Any, cast, get_args
+
+from msgspec.structs import replace
+from starlette.responses import JSONResponse, Response, StreamingResponse
+from starlette.types import Receive, Scope, Send
+
+from shutgate.audit.records import Logged
+from shutgate.audit.search import Query, last_seq, search
+from shutgate.console.exports import MEDIA_TYPES, Format
+from shutgate.console.jobs import Job
+from shutgate.console.paging import find_page
+from shutgate.console.rendering import clock, link
+from shutgate.console.visit import Refusal, Visit, see, wants_json
+from shutgate.policy.decision import Outcome, Reason
+from shutgate.text import listing, parse_moment
+
+_WHO = ("run", "agent", "tenant", "user")
+_FILTERS = (*_WHO, "tool", "route", "event", "kind", "outcome", "reason", "since", "until", "value")
+_CHOICES = {"outcome": get_args(Outcome), "reason": get_args(Reason)}
+_PAGE_SIZE = 50
+_SEARCH_SECONDS = 0.1
+
+
+class _Download(StreamingResponse):
+    def __init__(self, job: Job, form: Format, name: str) -> None:
+        disposition = {"content-disposition": f'attachment; filename="{name}.{form}"'}
+        super().__init__(job.output(), headers=disposition, media_type=MEDIA_TYPES[form])
+        self._job = job
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        try:
+            await super().__call__(scope, receive, send)
+        finally:
+            self._job.stop()
+
+
+def show(visit: Visit) -> Response:
+    store, filters = visit.desk.store, _filters(visit)
+    timeline = "run" in filters
+    records: list[Logged] = []
+    further, problem = None, ""
+    try:
+        query, start = _query(filters, visit.now), _seq(visit.field("from"))
+        query = replace(query, after_seq=start or 0) if timeline else replace(query, before_seq=start)
+        records, further = find_page(store, query, _PAGE_SIZE, not timeline, _SEARCH_SECONDS)
+    except ValueError as error:
+        problem = f"{error}."
+    return visit.page(
+        "log.html",
+        400 if problem else 200,
+        problem=problem,
+        filters=filters,
+        choices=_CHOICES,
+        timeline=timeline,
+        records=records,
+        further=further and link("/log", **filters, **{"from": further}),
+        unfinished=further if len(records) < _PAGE_SIZE else None,
+        head=next(search(store, Query(), newest_first=True), None),
+        verified=next(search(store, Query(event="verify"), newest_first=True), None),
+    )
+
+
+def export(visit: Visit) -> Response:
+    filters, form = _filters(visit), cast(Format, visit.field("format"))
+    try:
+        if form not in MEDIA_TYPES:
+            raise ValueError("`format` must be `jsonl` or `csv`")
+        query = replace(_query(filters, visit.now), before_seq=last_seq(visit.desk.store) + 1)
+    except ValueError as error:
+        raise Refusal(400, f"{error}.") from None
+    # Only the filters' names: a value that is searched for may be the very text that the log does not keep.
+    visit.record("export", f"asked for the log as {form}.", format=form, filters=sorted(filters))
+    return _Download(visit.jobs.start(form, query), form, f"shutgate-log-{clock(visit.now, '%Y%m%dT%H%M%SZ')}")
+
+
+def verify(visit: Visit) -> Response:
+    found = visit.jobs.verify()
+    result = "it is not whole" if found.faults else f"all {found.records:,} records are intact"
+    visit.record("verify", f"verified the log: {result}.", records=found.records, faults=found.faults)
+    if wants_json(visit.request):
+        return JSONResponse({"ok": not found.faults, "records": found.records, "faults": found.faults})
+    return see("/log")
+
+
+def _filters(visit: Visit) -> dict[str, str]:
+    return {name: visit.field(name) for name in _FILTERS if visit.field(name)}
+
+
+def _query(filters: dict[str, str], now: float) -> Query:
+    """Raises ValueError with the cause."""
+    wanted: dict[str, Any] = {"run_id" if name == "run" else name: value for name, value in filters.items()}
+    for name, value in filters.items():
+        if name in ("since", "until"):
+            wanted[name] = parse_moment(value, now)
+        elif value not in _CHOICES.get(name, (value,)):
+            raise ValueError(f"The {name} must be {listing(_CHOICES[name])}")
+        elif name != "value" and not value.isprintable():
+            raise ValueError(f"No {name} holds characters that cannot be printed")
+    return Query(**wanted)
+
+
+def _seq(text: str) -> int | None:
+    if text and not re.fullmatch(r"[0-9]{1,15}", text):
+        raise ValueError("`from` must be a record's number")
+    return int(text) if text else None

@@ -1,0 +1,59 @@
+"""Model providers: what is left, what was spent, who could receive data and who did."""
+
+from collections import Counter
+from functools import lru_cache
+from typing import Literal
+
+from starlette.responses import Response
+
+from shutgate import blocks
+from shutgate.console.charts import Chart, Period, Series, chart
+from shutgate.console.rendering import cents
+from shutgate.console.visit import Visit
+from shutgate.ledger.accounts import balances
+from shutgate.ledger.traffic import Spend, received, spend
+from shutgate.models.exposure import recipients
+from shutgate.models.provenance import origins
+
+_PERIODS = ("24h", "7d", "30d", "90d")
+_COLOURS = 5
+_MOST_ROWS = 6
+_SPLITS: tuple[Literal["route", "agent", "tenant"], ...] = ("route", "agent", "tenant")
+_origins = lru_cache(maxsize=1)(origins)  # which asks git
+
+
+def show(visit: Visit) -> Response:
+    store, policy, period = visit.desk.store, visit.policy, visit.period(_PERIODS, "7d")
+    since = period.starts(visit.now)[0]
+    steps = spend(store, "provider", since, period.step_seconds)
+    return visit.page(
+        "providers.html",
+        period=period,
+        periods=_PERIODS,
+        since=since,
+        balances={balance.provider: balance for balance in balances(store, policy)},
+        spent=(spent := _costs(steps)),
+        sends=sum(step.sends for step in steps),
+        chart=_chart(period, visit.now, steps, [name for name, cost in spent.most_common() if cost]),
+        splits={by: _costs(spend(store, by, since)).most_common(_MOST_ROWS) for by in _SPLITS},
+        recipients=[] if visit.edition.error else recipients(policy, visit.now, blocks.active(store)),
+        origins=_origins(policy) if policy.rules.routes else {},
+        received=received(store, since=since),
+    )
+
+
+def _costs(steps: list[Spend]) -> Counter[str]:
+    costs: Counter[str] = Counter()
+    for step in steps:
+        costs[step.name] += step.cost_nanousd
+    return costs
+
+
+def _chart(period: Period, now: float, steps: list[Spend], dearest_first: list[str]) -> Chart:
+    own_colour = dearest_first[:_COLOURS]
+    series = [Series(name, name, f"series-{number}") for number, name in enumerate(own_colour)]
+    series += [Series("", "Others", "series-rest")] * (len(dearest_first) > _COLOURS)
+    amounts: Counter[tuple[int, str]] = Counter()
+    for step in steps:
+        amounts[step.start, step.name if step.name in own_colour else ""] += step.cost_nanousd
+    return chart(period, now, series, amounts, cents, cents)

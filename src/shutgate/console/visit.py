@@ -1,0 +1,95 @@
+"""What a page is given, and how it answers."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from starlette.requests import Request
+from starlette.responses import HTMLResponse, RedirectResponse, Response
+
+from shutgate import approvals, blocks
+from shutgate.approvals import Answerer
+from shutgate.audit.records import note
+from shutgate.console.charts import PERIODS, Period
+from shutgate.console.jobs import Jobs
+from shutgate.console.rendering import render
+from shutgate.console.sessions import Session
+from shutgate.gate.desk import Desk
+from shutgate.gate.edition import Edition
+from shutgate.policy.evaluator import Policy
+from shutgate.policy.model import ListedBlock
+from shutgate.text import listing
+
+
+class Refusal(Exception):
+    """Ends a request with a page that says why."""
+
+    def __init__(self, status: int, message: str) -> None:
+        super().__init__(message)
+        self.status = status
+
+
+@dataclass(frozen=True)
+class Arrival:
+    """A request from anyone."""
+
+    request: Request
+    fields: Mapping[str, str]  # the query of a GET, or the form of a POST
+    edition: Edition
+    desk: Desk
+
+    @property
+    def policy(self) -> Policy:
+        """While the file is invalid this is the last good policy, so that operators can still reach the brake."""
+        return self.edition.policy
+
+    def field(self, name: str) -> str:
+        return self.fields.get(name, "").strip()
+
+
+@dataclass(frozen=True)
+class Visit(Arrival):
+    """A request from an operator."""
+
+    operator: Answerer
+    session: Session | None  # None: they sent their token as a header
+    jobs: Jobs
+    now: float
+
+    def period(self, offered: tuple[str, ...], default: str) -> Period:
+        name = self.field("period") or default
+        if name not in offered:
+            raise Refusal(400, f"The period must be {listing(offered)}.")
+        return PERIODS[name]
+
+    def listed_blocks(self) -> list[ListedBlock]:
+        return [block for block in self.policy.rules.incident_blocklist if block.lasts(self.now)]
+
+    def pulse(self) -> dict[str, Any]:
+        """What every page shows, and keeps up to date."""
+        active = blocks.active(self.desk.store)
+        kinds, count = {block.kind for block in active}, len(active) + len(self.listed_blocks())
+        if self.edition.error:
+            tone, state = "deny", "Policy invalid"
+        elif kinds & {"all", "writes"}:
+            tone, state = "deny", f"All {'calls' if 'all' in kinds else 'writes'} blocked"
+        elif count:
+            tone, state = "wait", f"{count} active block{'s' * (count > 1)}"
+        else:
+            tone, state = "allow", "Enforcing"
+        return {"tone": tone, "state": state, "waiting": approvals.count_pending(self.desk.store), "now": self.now}
+
+    def page(self, template: str, status: int = 200, **values: Any) -> Response:
+        return HTMLResponse(render(template, visit=self, now=self.now, pulse=self.pulse(), **values), status)
+
+    def record(self, event: str, did: str, **fields: Any) -> None:
+        name = self.operator.name
+        self.desk.act(lambda tx, alarm: note(tx, alarm.stamp, event, detail=f"{name} {did}", by=name, **fields))
+
+
+def see(url: str) -> Response:
+    return RedirectResponse(url, 303)
+
+
+def wants_json(request: Request) -> bool:
+    return request.headers.get("accept", "").startswith("application/json")
