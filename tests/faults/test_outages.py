@@ -10,7 +10,7 @@ from pathlib import Path
 import pytest
 
 from shutgate.audit.verification import verify
-from shutgate.store import StoreError
+from shutgate.store import Store, StoreError
 from tests.faults.load import LONG, Load
 from tests.rigs.cable import Cable
 from tests.rigs.programs import program
@@ -152,3 +152,29 @@ def test_a_deleted_sqlite_store_refuses_even_when_a_new_one_takes_its_place(proj
     assert {run.authorize("kb.read").reason for _ in range(3)} == {"audit_unavailable"}
     with pytest.raises(StoreError, match="has been replaced"):
         run.keeper.store.write(lambda tx: None)
+
+
+def test_the_records_in_a_deleted_wal_are_rescued_before_their_process_dies(project):
+    script = """
+        import os, shutgate
+        run = shutgate.Gate().run()
+        for _ in range(5):
+            run.authorize("kb.read")
+        run.keeper.store.read("SELECT 1")
+        os.unlink(".shutgate/shutgate.db-wal")
+        print(run.authorize("kb.read").reason, flush=True)
+        os.kill(os.getpid(), 9)
+    """
+    process = project.write("policy: {allowlist: [kb.read]}").python(script)
+    assert process.communicate()[0] == "audit_unavailable\n"
+    assert len(project.records(outcome="allow")) == 5
+
+
+def test_no_connection_joins_one_whose_shared_memory_was_deleted(project):
+    with Store(project.store):
+        Path(f"{project.store}/shutgate.db-shm").unlink()
+        other = project.python("import shutgate.store as s; kept = s.Store('.shutgate'); print(flush=True); input()")
+        other.stdout.readline()
+        with pytest.raises(StoreError, match="removed or replaced"):
+            Store(project.store)
+    Store(project.store).close()

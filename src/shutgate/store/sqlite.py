@@ -17,7 +17,7 @@ _BUSY = (sqlite3.SQLITE_BUSY, sqlite3.SQLITE_LOCKED, sqlite3.SQLITE_PROTOCOL)
 # All writers share chain 0, so the primary key fails if anyone has appended since; a changed epoch gives a NULL chain.
 _APPEND = "INSERT INTO records VALUES (?, (SELECT 0 FROM state WHERE epoch = ?), ?, ?)"
 _CHECKPOINT_PAGES = 1000
-_in_use: dict[object, list[int | None]] = {}  # the files of each open connection
+_in_use: dict[int, list[int | None]] = {}  # the files of each open connection
 
 
 class SQLite:
@@ -92,7 +92,7 @@ class _Connection:
         self._folder_changed_ns = self._folder_inode = -1
         self._pace: Pace | None = None
         self._checkpoints = True
-        self._key = weakref.ref(self, lambda key: _in_use.pop(key, None))
+        self._key = weakref.ref(self, lambda key: _in_use.pop(id(key), None))
         escaped = path.replace("%", "%25").replace("?", "%3f").replace("#", "%23")
         try:
             inodes = self._look()
@@ -115,7 +115,7 @@ class _Connection:
             self.rows("PRAGMA fullfsync = ON")
             self.rows("SELECT 1 FROM sqlite_master LIMIT 1")
             inodes[1:] = [os.stat(each).st_ino for each in self._paths[1:]]
-            self._inodes = _in_use[self._key] = inodes
+            self._inodes = _in_use[id(self._key)] = inodes
         except (StoreError, OSError) as error:
             self.close()
             raise error if isinstance(error, StoreError) else self._vanished() from None
@@ -213,7 +213,7 @@ class _Connection:
             raise Busy("The store is in use.")
 
     def close(self) -> None:
-        _in_use.pop(self._key, None)
+        _in_use.pop(id(self._key), None)
         self._db.close()
 
     def _vanished(self) -> StoreError:
