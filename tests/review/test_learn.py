@@ -115,6 +115,13 @@ def test_the_smallest_grant_for_a_record(project, tool, args, said):
     assert said in draft.text and "digest:" not in draft.text if said else draft is None
 
 
+def test_a_refused_value_is_not_answered_with_a_new_open_grant(project):
+    with project.gate("roles: {a: {writes: [refund: {args: {amount: {max: 9}}}]}}").run(roles=["a"]) as run:
+        run.authorize("refund", {"amount": 5000})
+    draft = smallest_grant(project.records(event="decision")[0], Policy.load(project.path))
+    assert (draft.section, draft.args, draft.rule) == (None, None, "shutgate.yaml:1")
+
+
 def test_learning_from_the_log_leaves_the_policy_alone(any_project):
     with any_project.gate("policy: {allowlist: [kb.read]}").run() as run:
         for tool in ("kb.read", "kb.search", "kb.search", "ticket.close"):

@@ -129,8 +129,14 @@ def test_nothing_hides_in_the_lock_or_on_the_screen(project):
 def test_a_definition_that_is_ambiguous_or_absurd_cannot_be_pinned(tmp_path):
     path = tmp_path / "tools.json"
     tools = [tool("twice"), tool("twice", "x"), tool("same"), tool("same"), {"name": "odd", "inputSchema": [1]}]
+    tools.append({"name": "double", "inputSchema": {"maximum": 1.7976931348623157e308, "minimum": 5e-324}})
     path.write_text(json.dumps(tools)[:-1] + ', {"name": "huge", "inputSchema": {"maximum": 1e999999999}}]')
-    assert [name for name, pin in pins_of(saved_tools(str(path))).items() if pin] == ["same"]
+    pinned = {name: pin for name, pin in pins_of(saved_tools(str(path))).items() if pin}
+    assert [*pinned] == ["same", "double"]
+    read_back = parse_lock(Lock(servers={"s": pinned}).dump().decode(), "lock")
+    assert read_back.pin("s.double").fingerprint() == pinned["double"].fingerprint()
+    with pytest.raises(PolicyError, match="number beyond"):
+        parse_lock('{"format": 1, "servers": {"s": {"t": {"inputSchema": {"maximum": 1e999999999}}}}}', "lock")
 
 
 @pytest.mark.parametrize(

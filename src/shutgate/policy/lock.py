@@ -4,12 +4,12 @@ import hashlib
 import json
 import re
 from collections.abc import Mapping
+from decimal import Decimal
 from typing import Any
 
 import msgspec
 from msgspec import Struct
 
-from shutgate.policy.arguments import copy_arguments
 from shutgate.policy.errors import PolicyError, Problem
 from shutgate.policy.values import Json, canonical, encode_json, parse_json
 from shutgate.text import visible
@@ -18,6 +18,8 @@ LOCK_NAME = "shutgate.lock"
 LOCK_FORMAT = 1
 ABSENT = "absent"  # the fingerprint of a tool that its server does not offer
 
+_DEEPEST = 128
+_LARGEST_EXPONENT = 999
 _COSMETIC = frozenset({"$schema", "$comment", "title"})
 _SCHEMA_MAPS = frozenset({"properties", "patternProperties", "dependentSchemas", "$defs", "definitions"})
 _SCHEMAS = frozenset(
@@ -40,8 +42,8 @@ class Pin(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True, omit_de
     @classmethod
     def of(cls, tool: Mapping[str, Json], read: bool = False) -> "Pin":
         """From an entry of `tools/list`. Raises ValueError if it is malformed."""
-        tool = copy_arguments(tool)[1]  # within the limits of size, nesting and numbers
         given = {key: tool[key] for key in ("title", "description", "annotations") if tool.get(key) is not None}
+        _check_size([given, tool.get("inputSchema")])
         schema = normalise(tool.get("inputSchema") or {"type": "object"})
         return msgspec.convert({**given, "inputSchema": schema, "read": read}, cls)
 
@@ -74,6 +76,15 @@ class Lock(Struct, frozen=True, forbid_unknown_fields=True):
         return shown.encode() + b"\n"
 
 
+def _check_size(value: Json, depth: int = 0) -> None:
+    """So that the lock can be read back, and no number takes a gigabyte to spell out."""
+    if depth > _DEEPEST or (type(value) is Decimal and abs(value.adjusted()) > _LARGEST_EXPONENT):
+        raise ValueError(f"It is nested more than {_DEEPEST} deep, or has a number beyond 1e±{_LARGEST_EXPONENT}")
+    for item in value.values() if type(value) is dict else value if type(value) is list else ():
+        if type(item) is not str:
+            _check_size(item, depth + 1)
+
+
 def normalise(schema: Json) -> Json:
     """A JSON Schema without its cosmetic keys and with its sets in order. A property may be named `title`."""
     if type(schema) is list:
@@ -104,6 +115,8 @@ def parse_lock(text: str, file: str) -> Lock:
     fix = "Restore it from git, or settle the merge conflict in it."
     try:
         data = parse_json(text.encode())
+        if re.search(r"[0-9][eE][-+]?[0-9]{4}", text):
+            _check_size(data, -2)
     except ValueError as error:
         raise bad_json(error, file, fix) from None
     if type(data) is not dict or not {"format", "servers"} <= data.keys():

@@ -102,10 +102,11 @@ class Adopter:
         for index, word in enumerate(words):
             if "${" not in word and is_plain_word(word, words[index - 1] if index else ""):
                 script.append(shlex.quote(word))
-            else:
-                variable = self._variable(adopted, f"{adopted.name}_ARG_{index}", word)
+            elif variable := self._needed(adopted, f"{adopted.name}_ARG_{index}", word):
                 env[variable] = f"env:{variable}"
                 script.append(f'"${variable}"')
+            else:
+                script.append("''")
         move = f"cd {shlex.quote(folder)} && " if (folder := self._working_folder(server, words)) else ""
         direct = not move and script == list(map(shlex.quote, words))
         adopted.settings["command"] = words if direct else ["/bin/sh", "-c", f"{move}exec {' '.join(script)}"]
@@ -154,12 +155,16 @@ class Adopter:
         text = self._located(written)
         if "${" not in text and not text.startswith(("env:", "file:")) and is_plain_setting(name, text):
             return text
-        variable = self._variable(adopted, name, text)
-        # The gate does not start a server whose secret is empty.
-        if adopted.values.get(variable) == "":
-            adopted.optional.append(variable)
-            return None
-        return f"env:{variable}"
+        variable = self._needed(adopted, name, text)
+        return variable and f"env:{variable}"
+
+    def _needed(self, adopted: Adopted, wanted: str, text: str) -> str | None:
+        """None for a variable that is optional and empty: the gate starts no server whose secret is empty."""
+        variable = self._variable(adopted, wanted, text)
+        if adopted.values.get(variable) != "":
+            return variable
+        adopted.optional.append(variable)
+        return None
 
     def _variable(self, adopted: Adopted, wanted: str, text: str) -> str:
         """A variable through which the client will give the gate this text."""

@@ -105,6 +105,7 @@ class Learner:
         self._new: dict[tuple[str, str | None, bool], Fields] = {}
         self._looser: dict[tuple[str, str], _Looser] = {}
         self._advice: dict[tuple[str, str], Draft] = {}
+        self._roles = frozenset(policy.rules.roles)
         self._tools: set[str] = set()
         self._unkept = False
         self.calls = 0
@@ -120,7 +121,9 @@ class Learner:
         """The log keeps few values, so those that it digested are unknown here."""
         if record["event"] != "decision" or record["outcome"] != "deny":
             return
-        access = self._policy.access(Caller(record["agent"], record["tenant"], record.get("user")))
+        # The log does not say which roles a caller selected. Any other reason shows that one of them had the grant.
+        roles = None if record["reason"] in ("tool_not_allowed", "route_not_allowed") else self._roles
+        access = self._policy.access(Caller(record["agent"], record["tenant"], record.get("user"), roles))
         if record["reason"] == "route_not_allowed" and record.get("route") in self._policy.rules.routes:
             self.calls += 1
             if self._policy.decide_route(record["route"], access, self._now).decision.reason == record["reason"]:

@@ -6,8 +6,9 @@ from itertools import islice
 from shutgate.audit import index, records, snapshots
 from shutgate.audit.search import Query, search
 from shutgate.gate.tokens import Tokens
-from shutgate.policy.diff.access import covered
+from shutgate.policy.diff.access import coverage
 from shutgate.policy.diff.conditions import ANY
+from shutgate.policy.diff.models import spend_limited
 from shutgate.policy.errors import PolicyError
 from shutgate.policy.evaluator import Policy
 from shutgate.policy.model import Grant, Limit, Place, Rules
@@ -40,14 +41,16 @@ def _tool_grants(policy: Policy) -> list[Grant]:
 
 def _tools(policy: Policy) -> Iterator[tuple[Grant, str]]:
     """Each grant with each tool that it permits."""
+    covered = coverage(policy)
     for grant in _tool_grants(policy):
-        yield from ((grant, tool) for tool in (covered(policy, grant.name) if "*" in grant.name else [grant.name]))
+        yield from ((grant, tool) for tool in covered.get(grant.name, [grant.name]))
 
 
 def wildcards(policy: Policy) -> Iterator[Remark]:
+    covered = coverage(policy)
     for grant in _tool_grants(policy):
-        if grant.name.endswith("*"):
-            if tools := covered(policy, grant.name):
+        if grant.name in covered:
+            if tools := covered[grant.name]:
                 names = listing([f"`{tool}`" for tool in tools], "and", most=len(tools))
                 yield grant.at, f"The wildcard `{grant.name}` covers {names}.", "Name only those that are needed."
             else:
@@ -105,12 +108,13 @@ def _idle_blocks(policy: Policy, now: float) -> Iterator[Remark]:
 def _routes(rules: Rules, now: float) -> Iterator[Remark]:
     granted = {grant.name for _, grant in rules.grants() if grant.kind == "route"}
     granted |= {route.standby or "" for name, route in rules.routes.items() if name in granted}
+    capped = spend_limited(rules)
     for name, route in rules.routes.items():
         if not (route.why or "").strip():
             yield route.at, f"The route `{name}` has no `why`.", "Say what data it carries, and what permits that."
         if name not in granted:
             yield route.at, f"The route `{name}` is granted to nobody.", "Grant it under `routes`, or remove it."
-        elif (provider := rules.providers.get(route.provider)) and (provider.prepaid or _usd_limits(rules, name)):
+        elif (provider := rules.providers.get(route.provider)) and (provider.prepaid or name in capped):
             from shutgate.policy.prices import tariff
 
             if (price := tariff(route, provider, now)) is None:
@@ -121,12 +125,6 @@ def _routes(rules: Rules, now: float) -> Iterator[Remark]:
     for name, unused in rules.providers.items():
         if name not in used:
             yield unused.at, f"No route uses the provider `{name}`.", "Remove it, and revoke its key."
-
-
-def _usd_limits(rules: Rules, route: str) -> bool:
-    own = [limit for _, grant in rules.grants() if grant.name == route for limit in grant.limits]
-    shared = [*rules.policy.limits, *(limit for agent in (rules.agents or {}).values() for limit in agent.limits)]
-    return any(limit.measure == "usd" for limit in own + shared)
 
 
 def _claimed_spend(rules: Rules) -> Iterator[Remark]:
@@ -184,7 +182,7 @@ def _unused(policy: Policy, store: Store, now: float) -> Iterator[Remark]:
         return
     old = {grant.name for rules in then for _, grant in rules.grants()}
     used = {name for _, name in index.tallies(store, "permitted", start)}
+    covered = coverage(policy)
     for _, grant in policy.rules.grants():
-        tools = covered(policy, grant.name) if grant.name.endswith("*") else [grant.name]
-        if grant.name in old and used.isdisjoint(tools):
+        if grant.name in old and used.isdisjoint(covered.get(grant.name, [grant.name])):
             yield grant.at, f"`{grant.name}` has not been used for {UNUSED_DAYS} days.", "Remove the grant."

@@ -17,11 +17,12 @@ from shutgate.policy.source import shown_path
 from shutgate.review import mistakes
 from shutgate.review.clients import ClientServer, project_configs, read_config
 from shutgate.review.names import looks_destructive
-from shutgate.store import Store, StoreError
+from shutgate.store import Store
 from shutgate.text import format_duration, listing
 
 Status = Literal["pass", "fail", "unknown"]
 _Result = tuple[Status, str, str]  # with the evidence and the fix
+_ELSEWHERE = "Mend it, or choose a writable store with --store or SHUTGATE_STORE."
 
 
 class Point(Struct, frozen=True):
@@ -36,7 +37,7 @@ class StoreState(Struct, frozen=True):
     """With neither a store nor a problem, none has been made yet."""
 
     location: str
-    store: Store | None = None
+    store: Store | None = None  # one that has just taken a write
     problem: str | None = None
 
 
@@ -161,16 +162,11 @@ def _reasons(probes: list[Decision], store: Store | None) -> _Result:
 
 
 def _recorded(state: StoreState, progress: Callable[[int], None]) -> _Result:
-    elsewhere = "Choose a writable store with --store or SHUTGATE_STORE."
     if state.problem:
-        return "fail", state.problem, ""
+        return "fail", state.problem, _ELSEWHERE
     if state.store is None:
-        return _could_record(state.location, elsewhere)
-    try:
-        state.store.write(lambda tx: tx.execute("UPDATE state SET epoch = epoch"))
-        verified = verification.verify(state.store, None, progress)
-    except StoreError as error:
-        return "fail", str(error), elsewhere
+        return _could_record(state.location)
+    verified = verification.verify(state.store, None, progress)
     if verified.faults:
         return "fail", f"The log does not verify. {verified.faults[0]}", "Run `shutgate verify`, and keep a copy."
     where = shown_path(state.store.location)
@@ -181,7 +177,7 @@ def _recorded(state: StoreState, progress: Callable[[int], None]) -> _Result:
     )
 
 
-def _could_record(location: str, fix: str) -> _Result:
+def _could_record(location: str) -> _Result:
     if "://" in location:
         return "unknown", "The database has no store in it yet.", "Start a gate on it, then check again."
     folder = os.path.abspath(location)
@@ -189,7 +185,7 @@ def _could_record(location: str, fix: str) -> _Result:
         folder = os.path.dirname(folder)
     if os.path.isdir(folder) and os.access(folder, os.W_OK | os.X_OK):
         return "pass", f"There is no store yet; the first gate can make it at {shown_path(location)}.", ""
-    return "fail", f"There is no store, and none can be made at {shown_path(location)}.", fix
+    return "fail", f"There is no store, and none can be made at {shown_path(location)}.", _ELSEWHERE
 
 
 def _alerts(policy: Policy) -> _Result:

@@ -57,15 +57,17 @@ class SpillingCounters:
 class Callers:
     """Resolves the caller of each line. Only the last is remembered, since a trace may hold millions."""
 
-    def __init__(self, policy: Policy, agent: str | None, tenant: str | None) -> None:
-        self._policy, self._agent, self._tenant = policy, agent, tenant
+    def __init__(self, policy: Policy, agent: str | None, tenant: str | None, roles: tuple[str, ...] = ()) -> None:
+        self._policy, self._agent, self._tenant, self._roles = policy, agent, tenant, roles or None
         self._last: tuple[object, Access] | None = None
 
     def of(self, call: Traced) -> Access:
         """Raises BadCaller."""
         claimed = call.agent, call.tenant, call.user
         if self._last is None or self._last[0] != claimed:
-            caller = Caller.of(call.agent or self._agent, _text(call.tenant) or self._tenant, _text(call.user))
+            caller = Caller.of(
+                call.agent or self._agent, _text(call.tenant) or self._tenant, _text(call.user), self._roles
+            )
             self._last = claimed, self._policy.access(caller)
         return self._last[1]
 

@@ -57,7 +57,9 @@ def _placed(file: str, remarks: Iterable[Remark]) -> list[Problem]:
 
 def _open_store(invocation: Invocation, stack: ExitStack) -> StoreState:
     try:
-        return StoreState(invocation.store_location, stack.enter_context(invocation.store()))
+        store = stack.enter_context(invocation.store())
+        store.write(lambda tx: tx.execute("UPDATE state SET epoch = epoch"))
+        return StoreState(invocation.store_location, store)
     except StoreError as error:
         return StoreState(invocation.store_location, problem=None if isinstance(error, NoStore) else str(error))
 

@@ -64,6 +64,7 @@ def init(
     path, report = invocation.policy_path, _Report()
     if not origin and (write or allow or ask):
         raise Failure("--write, --allow and --ask need --from CONFIG.")
+    options = {**who, "store": _absolute(invocation.given_store) if write and invocation.given_store else None}
     exists = os.path.lexists(path)
     if exists and (allow or ask or not write):
         raise Failure(f"{path} exists, and is never overwritten. Edit it, or name a new file with --policy.")
@@ -79,7 +80,6 @@ def init(
         named: dict[str, Section] = {**dict.fromkeys(allow, "allowlist"), **dict.fromkeys(ask, "writes")}
         _create(path, servers, named, timeout, report, asking=not (named or invocation.json))
     if config and write and servers:
-        options = {**who, "store": invocation.given_store and _absolute(invocation.given_store)}
         _repoint(config, servers, path, [word for k, v in options.items() if v for word in (f"--{k}", v)], report)
     if invocation.json:
         emit({"ok": not report.problems, **{name: getattr(report, name) for name in report.__struct_fields__}})

@@ -22,6 +22,7 @@ _HEAD = "# A draft, for review. These are calls that an agent made or tried, whi
 @command
 @click.argument("trace", required=False, type=click.Path(exists=True, dir_okay=False, allow_dash=True))
 @caller_options
+@click.option("--role", "roles", multiple=True, help="A role that the caller selects. Repeatable.")
 @click.option("--since", type=moment, metavar="TIME", help="Only denials from this UTC time, or this long ago (2h).")
 @click.option("--run", "run_id", metavar="ID", help="Only this run.")
 def learn(
@@ -29,6 +30,7 @@ def learn(
     trace: str | None,
     agent: str | None,
     tenant: str | None,
+    roles: tuple[str, ...],
     since: float | None,
     run_id: str | None,
 ) -> None:
@@ -39,7 +41,7 @@ def learn(
     policy = Policy(Source(os.path.abspath(path), NOTHING)) if first else invocation.policy()
     learner = Learner(policy, time.time())
     if trace:
-        _from_trace(learner, trace, Callers(policy, agent, tenant), run_id)
+        _from_trace(learner, trace, Callers(policy, agent, tenant, roles), run_id)
     else:
         with invocation.store() as store:
             denials = Query(event="decision", outcome="deny", agent=agent, tenant=tenant, since=since, run_id=run_id)

@@ -16,6 +16,7 @@ from shutgate.text import listing
 @command
 @click.argument("trace", type=click.Path(exists=True, dir_okay=False, allow_dash=True))
 @caller_options
+@click.option("--role", "roles", multiple=True, help="A role that the caller selects. Repeatable.")
 @click.option("--assume-approved", is_flag=True, help="Let calls that would wait go on, and count towards limits.")
 @click.option("--each", is_flag=True, help="Print every call's decision in place of the summary.")
 @click.option("--strict", is_flag=True, help="Exit with 1 if any call is denied.")
@@ -24,6 +25,7 @@ def replay(
     trace: str,
     agent: str | None,
     tenant: str | None,
+    roles: tuple[str, ...],
     assume_approved: bool,
     each: bool,
     strict: bool,
@@ -34,7 +36,7 @@ def replay(
     """
     policy, summary = invocation.policy(), Summary()
     with closing(SpillingCounters()) as counters, traced_calls(trace, "Replaying", bar=not each) as calls:
-        decide = Replay(policy, Callers(policy, agent, tenant), counters, time.time(), assume_approved).decide
+        decide = Replay(policy, Callers(policy, agent, tenant, roles), counters, time.time(), assume_approved).decide
         for line, call in calls:
             decision = decide(call)
             summary.add(line, call.tool, decision)

@@ -36,12 +36,15 @@ def access_growth(old: Policy, new: Policy, now: float) -> Iterator[Growth]:
                 yield from comparison.growth(grant, audience)
 
 
-def covered(policy: Policy, wildcard: str) -> list[str]:
-    """The tools that a wildcard permits."""
-    server = wildcard.partition(".")[0]
-    reads = (f"{server}.{name}" for name, pin in sorted(policy.lock.servers.get(server, {}).items()) if pin.read)
+def coverage(policy: Policy) -> dict[str, list[str]]:
+    """The tools that each wildcard permits."""
     named = {grant.name for _, grant in policy.rules.grants() if grant.kind != "route"}
-    return [tool for tool in reads if tool not in named and wildcard in wildcards_over(tool)]
+    covered: dict[str, list[str]] = {name: [] for name in named if name.endswith("*")}
+    reads = (f"{server}.{name}" for server, pins in policy.lock.servers.items() for name in pins if pins[name].read)
+    for tool in sorted(tool for tool in reads if tool not in named or tool in covered):
+        for wildcard in covered.keys() & wildcards_over(tool):
+            covered[wildcard].append(tool)
+    return covered
 
 
 def _audiences(old: Policy, new: Policy) -> Iterator[_Audience]:
@@ -65,6 +68,7 @@ def _audiences(old: Policy, new: Policy) -> Iterator[_Audience]:
 class _Comparison:
     def __init__(self, old: Policy, new: Policy, now: float) -> None:
         self._old, self._new, self._now = old, new, now
+        self._coverage = coverage(new)
         # For routes and wildcards. About a tool, the evaluator itself is asked.
         self._old_general: dict[tuple[str | None, bool, str], Grant] = {
             (role, grant.kind == "route", grant.name): grant for role, grant in old.rules.grants()
@@ -88,7 +92,7 @@ class _Comparison:
                 yield _loosened(f"The route `{grant.name}`", grant, audience, found, None)
 
     def _wildcard(self, grant: Grant, audience: _Audience) -> Iterator[Growth]:
-        tools = covered(self._new, grant.name)
+        tools = self._coverage[grant.name]
         rivals = self._general([grant.name, *wildcards_over(grant.name)], audience, route=False)
         shared = self._gaps(Held(grant), rivals)
         examples = (self._example(tool, grant, audience) for tool in tools[:8])

@@ -13,11 +13,11 @@ from shutgate.policy.diff.grants import Held
 from shutgate.policy.diff.growth import Example
 from shutgate.policy.evaluator import Access, Policy
 from shutgate.policy.model import Condition
-from shutgate.policy.values import Arguments, Json, parse_json
+from shutgate.policy.values import Arguments, Json, encode_json, parse_json
 
 _RANK = {"deny": 0, "approval_required": 1, "allow": 2}
 _ANYTHING: tuple[Json, ...] = ("example", 1_000_000, -1, True)
-_LONGEST = 1000  # characters or items in a made-up value
+_LONGEST = 1000  # about how many characters a made-up text or list may have
 _MOST_GUESSES = 24  # for one condition, at every depth
 
 
@@ -100,7 +100,8 @@ class _Guesser:
         longer = min(was.max_length + 1, _LONGEST) if was and was.max_length is not None else 1
         if c.each or c.at_most:
             items = self._passing(c.each or ANY, was and was.each)[:4]
-            yield from ([item] * n for n in sorted({*lengths, longer}) if n <= _MOST_GUESSES for item in items)
+            for n in sorted({*lengths, longer}):
+                yield from ([item] * n for item in items if n == 1 or n * len(encode_json(item)) <= _LONGEST)
             yield []
         yield from _ANYTHING
         yield "x" * longer

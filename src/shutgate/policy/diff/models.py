@@ -15,11 +15,13 @@ def model_growth(old: Rules, new: Rules) -> Iterator[Growth]:
             yield grown(f"The provider `{name}` is new: `{provider.base_url}`, with {_key(provider)}.", provider.at)
         for text in _provider(old.providers.get(name, provider), provider):
             yield grown(f"The provider `{name}` {text}.", provider.at)
+    prepaid = {name for name, provider in old.providers.items() if provider.prepaid}
+    metered = spend_limited(old) | {name for name, route in old.routes.items() if route.provider in prepaid}
     for name, route in sorted(new.routes.items()):
         if name not in old.routes:
             standby = f", and falls back to `{route.standby}`" if route.standby else ""
             yield grown(f"The route `{name}` is new: it sends to `{route.provider}`{standby}.", route.at)
-        for gap in _route(old.routes.get(name, route), route, old):
+        for gap in _route(old.routes.get(name, route), route, name in metered):
             yield grown(f"The route `{name}`: {gap.text}.", route.at, gap.certain)
 
 
@@ -43,7 +45,7 @@ def _provider(old: Provider, new: Provider) -> Iterator[str]:
         yield "is no longer held to a prepaid balance"
 
 
-def _route(old: Route, new: Route, rules: Rules) -> Iterator[Gap]:
+def _route(old: Route, new: Route, metered: bool) -> Iterator[Gap]:
     if new.provider != old.provider:
         yield Gap(f"it sends data to `{new.provider}`, in place of `{old.provider}`")
     if new.model != old.model:
@@ -56,25 +58,28 @@ def _route(old: Route, new: Route, rules: Rules) -> Iterator[Gap]:
         was, now = (canonical(r.set_fields[field]).decode() if field in r.set_fields else None for r in (old, new))
         if was != now:
             yield Gap(f"`{field}` is set to `{now}`" if now else f"`{field}` is no longer pinned", certain=not now)
-    yield from _tokens(old, new, rules)
+    yield from _tokens(old, new, metered)
     yield from _price(old.price, new.price)
     yield from expiry_gaps(old.expires, new.expires)
 
 
-def _tokens(old: Route, new: Route, rules: Rules) -> Iterator[Gap]:
+def _tokens(old: Route, new: Route, metered: bool) -> Iterator[Gap]:
     was, now = old.max_output_tokens, new.max_output_tokens
     if was is not None and (now is None or now > was):
         yield Gap(f"its cap of {was} output tokens is {'removed' if now is None else f'raised to {now}'}")
-    elif was is None and now is not None and _may_be_metered(old, rules):
+    elif was is None and now is not None and metered:
         yield Gap("it has the cap on output without which metered calls were refused", certain=False)
     if new.max_input_tokens not in (None, old.max_input_tokens):
         yield Gap(f"it takes input that cannot be measured, reserving {new.max_input_tokens} tokens", certain=False)
 
 
-def _may_be_metered(route: Route, rules: Rules) -> bool:
-    holders = [rules.policy, *(rules.agents or {}).values(), *(grant for _, grant in rules.grants())]
-    capped = any(limit.measure == "usd" for holder in holders for limit in holder.limits)  # type: ignore[attr-defined]
-    return capped or (route.provider in rules.providers and rules.providers[route.provider].prepaid)
+def spend_limited(rules: Rules) -> set[str]:
+    """The routes that a `usd` limit applies to, for at least one caller."""
+    shared = [*rules.policy.limits, *(limit for agent in (rules.agents or {}).values() for limit in agent.limits)]
+    if any(limit.measure == "usd" for limit in shared):
+        return set(rules.routes)
+    own = {grant.name for _, grant in rules.grants() if any(limit.measure == "usd" for limit in grant.limits)}
+    return own | {route.standby for name, route in rules.routes.items() if name in own and route.standby}
 
 
 def _price(old: Price | None, new: Price | None) -> Iterator[Gap]:
