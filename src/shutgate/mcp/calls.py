@@ -73,7 +73,7 @@ async def call_tool(relay: "Relay", exchange: "Exchange") -> Message:
             await confirmation.take(keeper, context, call.decision.approval_id or "", response)
             call = await admit()
     except UpstreamError as error:
-        return tool_error(request, f"{error} The call was not made.")
+        return await _unreached(relay, exchange, tool, error)
     except Unreadable as error:
         return refusal(request, (await keeper.aadmit(context, tool, problem=str(error))).decision, error.code)
     if call.decision.outcome != "allow":
@@ -102,6 +102,8 @@ async def _look_ahead(relay: "Relay", exchange: "Exchange", tool: str, mirrored:
         return UNCOMPARED
     link, catalogue, request = await relay.connection.ready(), relay.connection.catalogue, exchange.request
     name, sent = request.arguments["name"], exchange.headers
+    if tool in edition.policy.writes:
+        await link.reach()
     try:
         if request.modern and (link.server.url if sent is None else any(key.startswith(PARAM) for key in sent)):
             schema = await catalogue.schema(link, name, request)
@@ -111,6 +113,17 @@ async def _look_ahead(relay: "Relay", exchange: "Exchange", tool: str, mirrored:
         if link.problem:
             raise
         return UNCOMPARED
+
+
+async def _unreached(relay: "Relay", exchange: "Exchange", tool: str, error: UpstreamError) -> Message:
+    """A call that the policy denies is told so, and recorded, whether or not its server is up."""
+    request, context, arguments = exchange.request, exchange.context, exchange.request.arguments.get("arguments")
+    who = {claim: getattr(context.caller, claim) for claim in ("agent", "tenant", "user", "roles")}
+    if (await relay.keeper.aedition()).policy.evaluate(tool, who, args=arguments).outcome == "deny":
+        decision = (await relay.keeper.aadmit(context, tool, arguments)).decision
+        if decision.outcome == "deny":
+            return refusal(request, decision)
+    return tool_error(request, f"{error} The call was not made.")
 
 
 async def _forward(

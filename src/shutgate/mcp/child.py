@@ -67,6 +67,9 @@ class Child:
         else:
             self._input.write(message.encode() + b"\n")
 
+    async def reach(self) -> None:
+        """Starting it has shown that."""
+
     async def close(self) -> None:
         self._watcher.cancel()
         self._input.close()

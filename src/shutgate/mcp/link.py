@@ -49,6 +49,10 @@ class Link:
     async def open(self, folder: str) -> None:
         self._upstream = await connect(self.name, self.server, folder, self)
 
+    async def reach(self) -> None:
+        if self._upstream:
+            await self._upstream.reach()
+
     @property
     def streams(self) -> bool:
         return self._upstream is not None and self._upstream.streams

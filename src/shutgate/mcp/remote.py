@@ -8,17 +8,15 @@ from typing import Any
 
 import msgspec
 from msgspec import UNSET, Struct
-from pyreqwest.exceptions import BuilderError, ConnectError, ConnectTimeoutError, PyreqwestError
-from pyreqwest.request import RequestBuilder
-from pyreqwest.response import Response
 
 from shutgate.mcp.headers import SESSION, VERSION, mirror
 from shutgate.mcp.messages import MAX_SERVER_BYTES, Message, Params, from_server, result_of
 from shutgate.mcp.upstream import Listener, UpstreamError, resolve
 from shutgate.policy.model import Server
 from shutgate.policy.secrets import Secret
-from shutgate.transport.client import client
 from shutgate.transport.events import EventParser, EventTooLarge
+from shutgate.transport.exchange import Broken, NoConnection
+from shutgate.transport.pool import BadHeader, Pool, Reply
 
 _POST = {"content-type": "application/json", "accept": "application/json, text/event-stream"}
 _NOTICE_SECONDS = 30.0
@@ -26,6 +24,7 @@ _FAREWELL_SECONDS = 1.0
 _MOST_NOTICES = 1024
 _RETRY_SECONDS, _LONGEST_RETRY_SECONDS = 1.0, 30.0
 _MOST_ERROR_BYTES = 2**20
+_FAILURES = (UpstreamError, NoConnection, Broken, TimeoutError)
 
 
 class _Place(Struct):
@@ -45,7 +44,7 @@ class Remote:
     def __init__(self, name: str, server: Server, listener: Listener) -> None:
         self.noisy = self.streams = False
         self._name = name
-        self._url = server.url or ""
+        self._pool = Pool(server.url or "")
         self._listener = listener
         self._settings = {header.lower(): value for header, value in server.headers.items()}
         self._bearer = server.secret is not None
@@ -57,15 +56,12 @@ class Remote:
         self._others: set[asyncio.Task[None]] = set()
         self._initialized: asyncio.Task[None] | None = None
 
-    async def credentials(self) -> dict[str, str]:
-        """Read for each request, so that they can be rotated. Raises UpstreamError."""
-        if self._on_disk:
-            headers = await asyncio.to_thread(resolve, self._name, self._settings)
-        else:
-            headers = resolve(self._name, self._settings)
-        if self._bearer:
-            headers["authorization"] = f"Bearer {headers['authorization']}"
-        return headers
+    async def reach(self) -> None:
+        await self._credentials()
+        try:
+            await self._pool.reach()
+        except NoConnection as error:
+            raise UpstreamError(self._describe(error)) from None
 
     def send(self, message: Message, headers: Mapping[str, str] | None = None) -> None:
         if message.method and type(message.id) is int:
@@ -90,9 +86,10 @@ class Remote:
             task.cancel()
         await asyncio.gather(*tasks, return_exceptions=True)
         if SESSION in self._session:
-            with suppress(PyreqwestError, UpstreamError, TimeoutError):
+            with suppress(*_FAILURES):
                 async with asyncio.timeout(_FAREWELL_SECONDS):
-                    await self._exchange(await self._build("DELETE", self._session), None)
+                    await self._exchange("DELETE", self._session)
+        self._pool.close()
 
     async def _request(self, request: Message, own: int, headers: Mapping[str, str]) -> None:
         place, problem = _Place(own), f"The server `{self._name}` ended its reply without an answer."
@@ -109,7 +106,7 @@ class Remote:
             self._listener.lost(problem, own)
 
     async def _notice(self, message: Message, after: "asyncio.Task[None] | None") -> None:
-        with suppress(PyreqwestError, UpstreamError, TimeoutError):  # the next request reports it
+        with suppress(*_FAILURES):  # the next request reports it
             async with asyncio.timeout(_NOTICE_SECONDS):
                 await self._post(message, {}, None, after)
 
@@ -121,7 +118,7 @@ class Remote:
             try:
                 await self._get(place)
                 patience = place.retry_seconds
-            except (PyreqwestError, EventTooLarge):
+            except (NoConnection, Broken, EventTooLarge):
                 patience = min(patience * 2, _LONGEST_RETRY_SECONDS)
             except UpstreamError:
                 return
@@ -134,56 +131,63 @@ class Remote:
             await asyncio.wait([after])
         greeting = message.method == "initialize"
         protocol = mirror(message) if message.modern else {} if greeting else self._session
-        builder = await self._build("POST", {**_POST, **protocol, **headers})
-        await self._exchange(builder.body_bytes(message.encode()), place, greeting, SESSION in protocol)
+        await self._exchange("POST", {**_POST, **protocol, **headers}, message.encode(), place, greeting)
 
     async def _get(self, place: _Place) -> None:
         resumed = {} if place.event_id is None else {"last-event-id": place.event_id}
-        builder = await self._build("GET", {"accept": "text/event-stream", **self._session, **resumed})
-        # Some servers answer 404 to any GET, so that says nothing of the session.
-        await self._exchange(builder, place)
+        await self._exchange("GET", {"accept": "text/event-stream", **self._session, **resumed}, b"", place)
 
-    async def _build(self, method: str, headers: Mapping[str, str]) -> RequestBuilder:
-        headers = {**await self.credentials(), **headers} if self._settings else headers
-        return client().request(method, self._url).headers(headers).streamed_read_buffer_limit(1)
+    async def _credentials(self) -> dict[str, str]:
+        """Read for each request, so that they can be rotated."""
+        if self._on_disk:
+            headers = await asyncio.to_thread(resolve, self._name, self._settings)
+        else:
+            headers = resolve(self._name, self._settings)
+        if self._bearer:
+            headers["authorization"] = f"Bearer {headers['authorization']}"
+        return headers
 
     async def _exchange(
-        self, builder: RequestBuilder, place: _Place | None, greeting: bool = False, in_session: bool = False
+        self,
+        method: str,
+        headers: Mapping[str, str],
+        body: bytes = b"",
+        place: _Place | None = None,
+        greeting: bool = False,
     ) -> None:
-        async with builder.build_streamed() as response:
-            if response.status == 404 and in_session:
+        headers = {**await self._credentials(), **headers} if self._settings else headers
+        with await self._pool.send(method, headers, body) as reply:
+            # Some servers answer 404 to any GET, so that says nothing of the session.
+            if reply.status == 404 and method == "POST" and SESSION in headers:
                 self._session = {}
-                return self._listener.lost(f"The server `{self._name}` has ended its session; try again.")
-            if place is None:
-                return None
-            if response.status != 200:
-                return self._deliver(await self._refusal(response, place), place, False)
-            if greeting and (session := response.get_header(SESSION)):
-                self._session = {SESSION: session}
-            events = (response.get_header("content-type") or "").lower().startswith("text/event-stream")
-            if place.during is not None:
-                self.streams = events
-            if events:
-                return await self._read_events(response, place, greeting)
-            if place.during is None:
-                raise UpstreamError(f"The server `{self._name}` offers no stream.")
-            place.event_id = None
-            return self._deliver(from_server(await self._read(response, MAX_SERVER_BYTES)), place, greeting)
+                self._listener.lost(f"The server `{self._name}` has ended its session; try again.")
+            elif place and reply.status != 200:
+                self._deliver(await self._refusal(reply, place), place, False)
+            elif place:
+                if greeting and (session := reply.headers.get(SESSION.encode())):
+                    self._session = {SESSION: session.decode(errors="surrogateescape")}
+                await self._receive(reply, place, greeting)
+            reply.linger()
 
-    async def _read_events(self, response: Response, place: _Place, greeting: bool) -> None:
-        parser, reader = EventParser(MAX_SERVER_BYTES), response.body_reader
-        while not place.answered and (chunk := await reader.read_chunk()) is not None:
-            for event in parser.feed(bytes(chunk)):
+    async def _receive(self, reply: Reply, place: _Place, greeting: bool) -> None:
+        events = reply.headers.get(b"content-type", b"").lower().startswith(b"text/event-stream")
+        if place.during is not None:
+            self.streams = events
+        elif not events:
+            raise UpstreamError(f"The server `{self._name}` offers no stream.")
+        if not events:
+            place.event_id = None
+            return self._deliver(from_server(await self._read(reply, MAX_SERVER_BYTES)), place, greeting)
+        parser = EventParser(MAX_SERVER_BYTES)
+        while not place.answered and (chunk := await _next_chunk(reply, place)):
+            for event in parser.feed(chunk):
                 if event.id:
-                    place.event_id = event.id.decode(errors="replace")
+                    place.event_id = event.id.decode(errors="surrogateescape")
                 if not event.data and (retry := re.search(rb"^retry: ?([0-9]{1,9})$", event.raw, re.MULTILINE)):
                     place.retry_seconds = min(max(int(retry[1]) / 1000, 0.05), _LONGEST_RETRY_SECONDS)
                 if event.data and event.name in (None, b"message"):
                     self._deliver(from_server(event.data), place, greeting)
-        if place.answered:  # a connection is used again only if its reply has been read to the end
-            with suppress(TimeoutError):
-                async with asyncio.timeout(_FAREWELL_SECONDS):
-                    await reader.read_chunk()
+        return None
 
     def _deliver(self, message: Message | None, place: _Place, greeting: bool) -> None:
         if message is None:
@@ -196,34 +200,33 @@ class Remote:
                 self._session = {**self._session, VERSION: version}
         self._listener.received(message, place.during)
 
-    async def _refusal(self, response: Response, place: _Place) -> Message:
+    async def _refusal(self, reply: Reply, place: _Place) -> Message:
         """The protocol's own errors are passed on. Other bodies are not: they may repeat the credentials."""
-        status = response.status
+        status = reply.status
         if status in (400, 404) and place.during is not None:
             with suppress(msgspec.MsgspecError, ValueError, RecursionError):
-                error = msgspec.json.decode(await self._read(response, _MOST_ERROR_BYTES), type=_Failure).error
+                error = msgspec.json.decode(await self._read(reply, _MOST_ERROR_BYTES), type=_Failure).error
                 if type(error.get("code")) is int:
                     return Message(error=error)
         hint = " Check its `secret` and `headers`." if status in (401, 403) else ""
         hint = " Redirects are not followed; put the final address in its `url`." if 300 <= status < 400 else hint
         raise UpstreamError(f"The server `{self._name}` answered HTTP {status}.{hint}")
 
-    async def _read(self, response: Response, most_bytes: int) -> bytes:
-        chunks, size, reader = [], 0, response.body_reader
-        while (chunk := await reader.read(2**20)) is not None:
+    async def _read(self, reply: Reply, most_bytes: int) -> bytes:
+        chunks, size = [], 0
+        while chunk := await reply.read():
             chunks.append(chunk)
             if (size := size + len(chunk)) > most_bytes:
                 raise UpstreamError(f"The server `{self._name}` sent a message of over {most_bytes >> 20} MiB.")
         return b"".join(chunks)
 
     def _describe(self, error: Exception) -> str:
-        """Not in the error's own words, which hold the URL."""
         if isinstance(error, UpstreamError):
             return str(error)
-        if isinstance(error, ConnectError | ConnectTimeoutError):
-            return f"The server `{self._name}` cannot be reached. Check its `url`, and that it is running."
-        if isinstance(error, BuilderError):
+        if isinstance(error, BadHeader):
             return f"The `secret` or `headers` of the server `{self._name}` cannot be sent in a header."
+        if isinstance(error, NoConnection):
+            return f"The server `{self._name}` cannot be reached ({error}). Check its `url`, and that it is running."
         return f"The connection to the server `{self._name}` failed ({type(error).__name__})."
 
     def _spawn(self, work: Coroutine[Any, Any, None]) -> "asyncio.Task[None]":
@@ -231,3 +234,13 @@ class Remote:
         self._others.add(task)
         task.add_done_callback(self._others.discard)
         return task
+
+
+async def _next_chunk(reply: Reply, place: _Place) -> bytes:
+    """A stream that can be resumed has only paused when its connection breaks."""
+    try:
+        return await reply.read()
+    except Broken:
+        if place.event_id is None:
+            raise
+        return b""

@@ -27,6 +27,9 @@ class Upstream(Protocol):
     def send(self, message: Message, headers: Mapping[str, str] | None = None) -> None:
         """Does not wait. Failures go to the listener. `headers` mirror arguments, where the transport has any."""
 
+    async def reach(self) -> None:
+        """Raises UpstreamError if a request could not even be sent."""
+
     async def close(self) -> None: ...
 
 
@@ -34,9 +37,7 @@ async def connect(name: str, server: Server, folder: str, listener: Listener) ->
     if server.command is None:
         from shutgate.mcp.remote import Remote
 
-        remote = Remote(name, server, listener)
-        await remote.credentials()  # so that a missing secret uses up no approval and no limit
-        return remote
+        return Remote(name, server, listener)
     from shutgate.mcp.child import Child
 
     return await Child.start(name, server, folder, listener)

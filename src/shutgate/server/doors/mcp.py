@@ -11,8 +11,8 @@ from shutgate.mcp.headers import HANDSHAKE_VERSIONS, SESSION, VERSION, check_mir
 from shutgate.mcp.messages import Message, Unreadable, failure, from_client, refusal
 from shutgate.mcp.relay import WITHDRAWN, Exchange, refuse
 from shutgate.server.door import Door, Worker
-from shutgate.server.mcp.handover import hand_over
-from shutgate.server.mcp.sessions import IDLE_SECONDS, Session, Sessions, no_session, owner
+from shutgate.server.mcp.handover import Handover
+from shutgate.server.mcp.sessions import IDLE_SECONDS, Session, Sessions, owner
 from shutgate.server.mcp.stream import Stream
 from shutgate.server.request import JSON, MOST_CALL_BYTES, Rejection, Request
 from shutgate.text import mention
@@ -35,6 +35,7 @@ class Mcp(Door):
     def __init__(self, worker: Worker) -> None:
         super().__init__(worker)
         self._sessions = Sessions(worker)
+        self._hand_over = Handover(worker.site)
         self._edition = worker.keeper.watch.edition
         self._draining = False
 
@@ -47,8 +48,9 @@ class Mcp(Door):
         sent = {k.decode(): v.decode("latin-1") for k, v in request.headers.items() if k.startswith(b"mcp-")}
         context, session = sign_in.run(request, agent), None
         if SESSION in sent and not _names_stateless(sent):
-            if owner(sent[SESSION]) != self.worker.number:
-                return await self._hand_over(request, owner(sent[SESSION]))
+            number = owner(sent[SESSION])
+            if number not in (None, self.worker.number) and await self._hand_over(request, number or 0, server):
+                return None
             session = self._sessions.find(server, context.caller, sent[SESSION])
             context = sign_in.run(request, agent, session.run_id)
         if request.method == "POST" or session is None:
@@ -64,13 +66,6 @@ class Mcp(Door):
         code = messages.INTERNAL_ERROR if rejection.status >= 500 else messages.INVALID_REQUEST
         body = failure(None, code, rejection.message).encode()
         await request.respond(rejection.status, body, (JSON, *rejection.headers))
-
-    async def _hand_over(self, request: Request, number: int | None) -> None:
-        site = self.worker.site
-        if number is None or not await hand_over(
-            request, await request.body(MOST_CALL_BYTES), site.socket_path(number)
-        ):
-            raise no_session()
 
     async def _post(
         self, request: Request, server: str, context: RunContext, session: Session | None, sent: dict[str, str]
@@ -194,6 +189,7 @@ class Mcp(Door):
             session.end_standing()
 
     async def close(self) -> None:
+        self._hand_over.close()
         await self._sessions.close()
 
 

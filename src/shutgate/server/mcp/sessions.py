@@ -70,7 +70,7 @@ class Sessions:
     def find(self, server: str, caller: Caller, session_id: str) -> Session:
         session = self._held.get((caller.agent, server), {}).get(session_id)
         if session is None or session.caller != caller:
-            raise no_session()
+            raise Rejection(404, "no_session", "This caller has no such session. Begin another with `initialize`.")
         return session
 
     def begin(self, server: str, context: RunContext) -> Session:
@@ -115,7 +115,3 @@ def owner(session_id: str) -> int | None:
     """The number of the worker that holds a session."""
     number = session_id.partition(".")[0]
     return int(number) if number.isascii() and number.isdigit() and len(number) < 4 else None
-
-
-def no_session() -> Rejection:
-    return Rejection(404, "no_session", "There is no such session for this caller. Begin another with `initialize`.")
