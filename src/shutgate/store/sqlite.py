@@ -16,7 +16,7 @@ FILE_NAME = "shutgate.db"
 _BUSY = (sqlite3.SQLITE_BUSY, sqlite3.SQLITE_LOCKED, sqlite3.SQLITE_PROTOCOL)
 # All writers share chain 0, so the primary key fails if anyone has appended since; a changed epoch gives a NULL chain.
 _APPEND = "INSERT INTO records VALUES (?, (SELECT 0 FROM state WHERE epoch = ?), ?, ?)"
-_CHECKPOINT_PAGES = 1000
+_CHECKPOINT_PAGES = 4000  # each checkpoint waits for the disk
 _in_use: dict[int, list[int | None]] = {}  # the files of each open connection
 
 
@@ -111,7 +111,7 @@ class _Connection:
         try:
             self.rows("PRAGMA journal_mode = WAL")
             self.rows("PRAGMA secure_delete = ON")
-            self.rows("PRAGMA journal_size_limit = 8388608")
+            self.rows("PRAGMA journal_size_limit = 33554432")
             self.rows("PRAGMA fullfsync = ON")
             self.rows("SELECT 1 FROM sqlite_master LIMIT 1")
             inodes[1:] = [os.stat(each).st_ino for each in self._paths[1:]]

@@ -38,15 +38,16 @@ _CLOCK = "SELECT extract(epoch FROM clock_timestamp())::float8"
 
 # Advisory locks in this class: 0 is the fence, and each other number is a chain.
 _CLASS = int.from_bytes(b"shut")
-_TAKE_CHAIN = f"SELECT n FROM generate_series(1, 10000) n WHERE pg_try_advisory_lock({_CLASS}, n) LIMIT 1"
+# A pooler may have lent this session, and a chain that it holds, to another client too.
+_HELD = f"SELECT objid::int FROM pg_locks WHERE classid = {_CLASS} AND pid = pg_backend_pid()"
+_TAKE_CHAIN = f"""SELECT n, pg_backend_pid() FROM generate_series(1, 10000) n
+WHERE CASE WHEN n IN ({_HELD}) THEN false ELSE pg_try_advisory_lock({_CLASS}, n) END LIMIT 1"""
 _RAISE_FENCE = f"SELECT pg_advisory_xact_lock({_CLASS}, 0)"
-# The session holds its chain already, unless a pooler has put this transaction on some other session.
-_PASS_FENCE = f"SELECT pg_advisory_xact_lock({_CLASS}, ?::int), pg_advisory_xact_lock_shared({_CLASS}, 0)"
+_PASS_FENCE = f"SELECT pg_advisory_xact_lock_shared({_CLASS}, 0)"
 # Spelt so that only the index by chain will do.
-_LAST = "FROM records WHERE chain <= ?::int ORDER BY chain DESC, seq DESC LIMIT 1"
-# NULL, which fails the insert and skips the commit, if the epoch or the chain has moved.
-_CHAIN = f"""(SELECT ?::int FROM state WHERE epoch = ?
-AND (SELECT (chain, seq) <= (?::int, ?::bigint) {_LAST}) IS NOT FALSE)"""
+_LAST = "SELECT chain, seq, hash FROM records WHERE chain <= ?::int ORDER BY chain DESC, seq DESC LIMIT 1"
+# NULL, which fails the insert and skips the commit, if the epoch has moved or this is not the chain's session.
+_CHAIN = "(SELECT {chain} FROM state WHERE epoch = ? AND pg_backend_pid() = {session})"
 _APPEND_ONE = f"INSERT INTO records (chain, body, hash) VALUES ({_CHAIN}, ?, ?) RETURNING seq"
 _APPEND_FIRST = f"INSERT INTO records VALUES (?, {_CHAIN}, ?, ?)"
 _APPEND_NEXT = "INSERT INTO records VALUES (?, ?, ?, ?)"
@@ -65,6 +66,7 @@ class PostgresConnection:
         self._server = server
         self._losses = server.losses
         self._chain = 0  # none yet
+        self._append_one = self._append_first = ""
         self._queued = 0
         self._begun = False
         self._held: set[int] = set()
@@ -122,8 +124,10 @@ class PostgresConnection:
 
     def head(self) -> Head:
         if not self._chain:
-            ((self._chain,),) = self.rows(_TAKE_CHAIN)
-        last = self.rows(f"SELECT chain, seq, hash {_LAST}", (self._chain,))
+            ((self._chain, session),) = self.rows(_TAKE_CHAIN)
+            self._append_one = _APPEND_ONE.format(chain=self._chain, session=session)
+            self._append_first = _APPEND_FIRST.format(chain=self._chain, session=session)
+        last = self.rows(_LAST, (self._chain,))
         last += self.rows("SELECT chain, seq, hash FROM anchors WHERE chain = ?", (self._chain,))
         return max(((seq, digest) for chain, seq, digest in last if chain == self._chain), default=GENESIS)
 
@@ -138,8 +142,8 @@ class PostgresConnection:
             head = self._queue_several(head, epoch, records)
         elif records:
             digest = link(*head, records[0].body)
-            self._queue(_PASS_FENCE, (self._chain,))
-            self._queue(_APPEND_ONE, (*self._unmoved(head, epoch), records[0].body.decode(), digest))
+            self._queue(_PASS_FENCE)
+            self._queue(self._append_one, (epoch, records[0].body.decode(), digest))
         last = self._queued - 1
         if self._begun:
             self._queue("COMMIT")
@@ -156,17 +160,13 @@ class PostgresConnection:
         if not self._begun:
             self.begin()
         seqs = sorted(self.rows(_TAKE_SEQS, (len(records),)))
-        self._queue(_PASS_FENCE, (self._chain,))
+        self._queue(_PASS_FENCE)
+        sql, second = self._append_first, epoch  # only the first needs to check it
         for record, (seq,) in zip(records, seqs, strict=True):
-            sql, chain = (
-                (_APPEND_FIRST, self._unmoved(head, epoch)) if seq == seqs[0][0] else (_APPEND_NEXT, [self._chain])
-            )
             head, record.seq = (seq, link(*head, record.body)), seq
-            self._queue(sql, (seq, *chain, record.body.decode(), head[1]))
+            self._queue(sql, (seq, second, record.body.decode(), head[1]))
+            sql, second = _APPEND_NEXT, self._chain
         return head
-
-    def _unmoved(self, head: Head, epoch: int) -> list[int]:
-        return [self._chain, epoch, self._chain, head[0], self._chain]
 
     def rollback(self) -> None:
         """It does not fail: a session that cannot roll back is closed, which does the same."""
