@@ -12,7 +12,8 @@ from typing import Any, Literal
 import msgspec
 from msgspec import Struct
 
-from shutgate.audit import index
+from shutgate.audit import chains, index
+from shutgate.audit.index import SPAN
 from shutgate.store import Store, Transaction, facts
 
 NO_CONNECTION = "no_connection"  # the error of a send that never left
@@ -74,28 +75,35 @@ _encode = msgspec.json.Encoder().encode
 
 def extend(store: Store, most_spans: int = 16) -> bool:
     """Sums the spans that the log's index has finished with. Returns whether more are left."""
-    start = int(facts.read(store, _CURSOR) or 0)
-    covered = index.indexed_until(store) // index.SPAN
-    sql = "SELECT span FROM span_terms WHERE term IN (?, ?) AND span >= ? AND span < ? GROUP BY span ORDER BY span"
+    start, covered = _summed_until(store), index.indexed_until(store)
     if start >= covered:
         return False
-    terms = (index.term("event", "send"), index.term("event", "result"))
-    spans = [span for (span,) in store.read(f"{sql} LIMIT {most_spans:d}", (*terms, start, covered))]
-    end = spans[-1] + 1 if len(spans) == most_spans else covered
-    rows = [
-        (scope, name, span, hour, flow, *sums)
-        for span in spans
-        for (scope, name, hour, flow), sums in _sum(_entries(store, span, span + 1)).items()
-    ]
+    sql = "SELECT span FROM span_terms WHERE term IN (?, ?) AND span >= ? AND span < ? GROUP BY span ORDER BY span"
+    params = (index.term("event", "send"), index.term("event", "result"), start // SPAN, covered // SPAN)
+    spans = [span for (span,) in store.read(f"{sql} LIMIT {most_spans:d}", params)]
+    end = (spans[-1] + 1) * SPAN if len(spans) == most_spans else covered
+    return _save(store, start, end, [(max(start, span * SPAN), (span + 1) * SPAN) for span in spans]) < covered
 
-    def save(tx: Transaction) -> None:
-        before = facts.swap(tx, _CURSOR, str(end))
-        if int(before or 0) > end:  # another process is ahead
-            facts.swap(tx, _CURSOR, before or "")
-        tx.execute_many("INSERT INTO traffic VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?) ON CONFLICT DO NOTHING", rows)
 
-    store.write(save)
-    return end < covered
+def preserve(store: Store) -> None:
+    """Sums the log to its very end, so that what it says outlives pruning."""
+    end = store.settled_seq() + 1
+    while (start := _catch_up(store)) < end:
+        _save(store, start, end, [(start, end)])
+
+
+def _save(store: Store, start: int, end: int, pieces: list[tuple[int, int]]) -> int:
+    """Returns how far the log has been summed, which another process may have changed."""
+    rows = [(*key, *piece, *sums) for piece in pieces for key, sums in _sum(_entries(store, *piece)).items()]
+
+    def save(tx: Transaction) -> int:
+        if (reached := int(facts.swap(tx, _CURSOR, str(end)) or 0)) != start:
+            facts.swap(tx, _CURSOR, str(reached))
+            return reached
+        tx.execute_many("INSERT INTO traffic VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)", rows)
+        return end
+
+    return store.write(save)
 
 
 def received(
@@ -109,14 +117,15 @@ def received(
     """Who was sent data. A route's sends include those that went to its standby. `until` is exclusive."""
     scope = ("run", run_id) if run_id is not None else ("tenant", tenant) if tenant is not None else ("all", "")
     since, until, end = since or 0.0, _EVER if until is None else until, _catch_up(store)
-    within = "FROM traffic WHERE scope = ? AND name = ? AND span < ? AND latest >= ? AND earliest < ?"
-    cut = "AND (earliest < ? OR latest >= ?)"
-    params = (*scope, end, since, until)
-    spans = [span for (span,) in store.read(f"SELECT DISTINCT span {within} {cut}", (*params, since, until))]
-    whole = f"AND span NOT IN ({', '.join(f'{span:d}' for span in spans)})" if spans else ""
+    within = "FROM traffic WHERE scope = ? AND name = ? AND first_seq < ? AND latest >= ? AND earliest < ?"
+    params, archived = (*scope, end, since, until), chains.end_of(chains.anchors(store))
+    # A piece that has been archived cannot be read again, so it counts whole: too much is the safe side.
+    sql = f"SELECT DISTINCT first_seq, end_seq {within} AND (earliest < ? OR latest >= ?) AND first_seq >= ?"
+    cut = store.read(sql, (*params, since, until, archived and archived + 1))
+    whole = f"AND first_seq NOT IN ({', '.join(f'{first:d}' for first, _ in cut)})" if cut else ""
     sums = "sum(sends), sum(unreached), 0, min(earliest), max(latest)"
     rows = store.read(f"SELECT flow, {sums} {within} {whole} GROUP BY flow", params)
-    for low, high in [*((span, span + 1) for span in spans), (end, None)]:
+    for low, high in [*cut, (end, int(_EVER))]:
         entries = (entry for entry in _entries(store, low, high) if since <= entry.time.timestamp() < until)
         rows += [(key[3], *counts) for key, counts in _sum(entries).items() if key[:2] == scope]
     totals: dict[Flow, list[Any]] = {}
@@ -150,9 +159,9 @@ def spend(
     first, step, end = int(since) // 3600 * 3600, step_seconds or 2**40, _catch_up(store)
     columns = f"name, hour / {step:d} * {step:d}, {'flow' if scope == 'all' else 'NULL'}, sum(sends), sum(cost)"
     grouped = "1, 2, 3" if scope == "all" else "1, 2"
-    sql = f"SELECT {columns} FROM traffic WHERE scope = ? AND span < ? AND hour >= ? GROUP BY {grouped}"
+    sql = f"SELECT {columns} FROM traffic WHERE scope = ? AND first_seq < ? AND hour >= ? GROUP BY {grouped}"
     rows = store.read(sql, (scope, end, first))
-    tail = _sum(_entries(store, end, None)).items()
+    tail = _sum(_entries(store, end, int(_EVER))).items()
     rows += [(name, hour, flow, s[0], s[2]) for (of, name, hour, flow), s in tail if of == scope and hour >= first]
     totals: dict[tuple[int, str], tuple[int, int]] = {}
     for name, hour, flow, sends, cost in rows:
@@ -163,16 +172,18 @@ def spend(
 
 
 def _catch_up(store: Store) -> int:
-    """The first span that has not been summed."""
     while index.extend(store) | extend(store):
         pass
+    return _summed_until(store)
+
+
+def _summed_until(store: Store) -> int:
     return int(facts.read(store, _CURSOR) or 0)
 
 
-def _entries(store: Store, first_span: int, end_span: int | None) -> Iterator[_Entry]:
+def _entries(store: Store, first_seq: int, end_seq: int) -> Iterator[_Entry]:
     sql = "SELECT body FROM records WHERE seq >= ? AND seq < ? AND body LIKE ?"
-    bounds = (first_span * index.SPAN, int(_EVER) if end_span is None else end_span * index.SPAN)
-    for (body,) in store.read(sql, (*bounds, '%"send_id":%')):
+    for (body,) in store.read(sql, (first_seq, end_seq, '%"send_id":%')):
         try:
             entry = _decode(body)
         except msgspec.MsgspecError:

@@ -10,8 +10,8 @@ from shutgate.models.usage import tokens_in
 from shutgate.policy.decision import Decision, deny
 from shutgate.policy.plans import Plan, url_of
 from shutgate.policy.values import encode_json
-from shutgate.transport import client
 from shutgate.transport.blocking import BlockingExchange
+from shutgate.transport.client import LoopExchange
 from shutgate.transport.exchange import Broken, Exchange, NoConnection, Silent
 
 MOST_REPLY_BYTES = 256 * 2**20  # the largest embeddings reply, as text, is about half of this
@@ -53,9 +53,7 @@ async def _attempt(send: Send) -> Reply:
     await send.admit()
     if send.decision.outcome != "allow":
         return _refused(send, send.decision, send.decision.reason, 402 if send.lacks_money else 403)
-    plan = send.plan
-    on_loop = not send.blocking and client.usable()
-    exchange = client.LoopExchange(plan.shaped.streams) if on_loop else BlockingExchange(not send.blocking)
+    exchange = BlockingExchange() if send.blocking else LoopExchange()
     reply, ending = None, Ending(error="caller_left")
     try:
         reply, ending = await _exchange(send, exchange)
@@ -67,10 +65,8 @@ async def _attempt(send: Send) -> Reply:
         ending = Ending(error=reply.error)
     finally:
         if reply is None or reply.stream is None:
-            try:
-                await send.settle(ending)
-            finally:
-                await exchange.close()
+            exchange.close()
+            await send.settle(ending)
     return reply
 
 

@@ -29,26 +29,18 @@ class Stream:
             except (Broken, EventTooLarge):
                 chunk, events = b"", []
             passed = b"".join([event.raw for event in events if meter.passes(event)])
-            if not chunk or (meter.over and not meter.whole):
+            if not chunk or meter.over:
                 await self.close(ENDED_EARLY)
                 if not (meter.whole or meter.failed):
                     message = "The provider's stream ended before the reply was finished."
                     passed += errors.spell_event(self._send.request.api, ENDED_EARLY, message)
-            elif meter.over:
-                await self._settle(ENDED_EARLY)
             if passed:
                 return errors.without_key(passed, self._send.plan.key)
         return b""
 
     async def close(self, why: str = "caller_left") -> None:
         """`why` is the error to record, if the reply is unfinished."""
-        self._closed = True
-        try:
-            await self._settle(why)
-        finally:
-            await self._exchange.close()
-
-    async def _settle(self, why: str) -> None:
-        meter = self._meter
+        meter, self._closed = self._meter, True
+        self._exchange.close(nearly_over=meter.over)
         error = "stream_error" if meter.failed else None if meter.whole else why
         await self._send.settle(Ending(meter.tokens(), error))

@@ -1,78 +1,73 @@
-"""The HTTP client for event loops."""
+"""The exchange for event loops."""
 
-import os
-from collections.abc import Mapping
-from datetime import timedelta
-from functools import cache
+import asyncio
+from collections.abc import AsyncIterator, Mapping
 
-from pyreqwest.client import Client, ClientBuilder
-from pyreqwest.exceptions import BuilderError, DetailedPyreqwestError
-from pyreqwest.request import StreamRequest
+from shutgate.transport.exchange import CONNECT_SECONDS, NoConnection, Silent
+from shutgate.transport.pool import Pool, Reply
 
-from shutgate.transport.exchange import IDLE_SECONDS, USER_AGENT, Broken, NoConnection, Silent, connect_seconds
-
-_builders: set[int] = set()  # the processes that have built a client
+# Connections belong to the loop that made them.
+_pools: dict[asyncio.AbstractEventLoop, tuple[dict[str, Pool], AsyncIterator[None]]] = {}
 
 
-@cache
-def client(silence_seconds: float | None = None) -> Client:
-    """Follows no redirect, keeps no cookie and takes no proxy from the environment. It is shared: do not close it."""
-    _builders.add(os.getpid())
-    builder = (
-        ClientBuilder()
-        .no_proxy()
-        .follow_redirects(False)
-        .referer(False)
-        .user_agent(USER_AGENT)
-        .connect_timeout(timedelta(seconds=connect_seconds(silence_seconds)))
-        .pool_idle_timeout(timedelta(seconds=IDLE_SECONDS))
-    )
-    return (builder.read_timeout(timedelta(seconds=silence_seconds)) if silence_seconds else builder).build()
+async def _pool(url: str) -> Pool:
+    loop = asyncio.get_running_loop()
+    if loop not in _pools:
+        for closed in [each for each in list(_pools) if each.is_closed()]:
+            _pools.pop(closed, None)
+        _pools[loop] = {}, _until_shutdown(loop)
+        await anext(_pools[loop][1])
+    pools = _pools[loop][0]
+    return pools.get(url) or pools.setdefault(url, Pool(url))
 
 
-def usable() -> bool:
-    """The clients' runtime does not survive `fork`, and cannot be started again."""
-    return not _builders or os.getpid() in _builders
+async def _until_shutdown(loop: asyncio.AbstractEventLoop) -> AsyncIterator[None]:
+    """A loop closes its unfinished generators as it shuts down, which is the only notice that it gives."""
+    try:
+        yield
+    finally:
+        for pool in _pools.pop(loop, ({},))[0].values():
+            pool.close()
 
 
 class LoopExchange:
-    def __init__(self, streams: bool) -> None:
-        self._open: StreamRequest | None = None
-        self._buffer_bytes = 0 if streams else 65536
+    def __init__(self) -> None:
+        self._reply: Reply | None = None
 
     async def post(self, url: str, headers: Mapping[str, str], body: bytes, silence_seconds: float) -> int:
+        self._silence_seconds = silence_seconds
         try:
-            builder = client(silence_seconds).post(url).headers(headers).body_bytes(body)
-            request = builder.streamed_read_buffer_limit(self._buffer_bytes).build_streamed()
-        except (BuilderError, ValueError):
+            pool = await _pool(url)
+            if silence_seconds <= CONNECT_SECONDS:  # or a host that never answers would count as reached
+                async with asyncio.timeout(silence_seconds):
+                    await pool.reach()
+        except (TimeoutError, ValueError):
             raise NoConnection from None
         try:
-            self._response = await request.__aenter__()
-        except DetailedPyreqwestError as error:
-            raise _translate(error) from None
-        self._open = request
-        return self._response.status
+            async with asyncio.timeout(silence_seconds):
+                self._reply = await pool.send("POST", headers, body)
+        except TimeoutError:
+            raise Silent from None
+        return self._reply.status
 
     def header(self, name: str) -> str | None:
-        return self._response.get_header(name)
+        value = self._reply.headers.get(name.encode()) if self._reply else None
+        return None if value is None else value.decode("latin-1")
 
     async def read(self) -> bytes:
+        if self._reply is None:
+            return b""
+        if self._reply.whole:
+            return await self._reply.read()
         try:
-            while (chunk := await self._response.body_reader.read_chunk()) is not None:
-                if len(chunk):
-                    return bytes(chunk)
-        except DetailedPyreqwestError as error:
-            raise _translate(error) from None
-        return b""
+            async with asyncio.timeout(self._silence_seconds):
+                return await self._reply.read()
+        except TimeoutError:
+            raise Silent from None
 
-    async def close(self) -> None:
-        request, self._open = self._open, None
-        if request:
-            await request.__aexit__(None, None, None)
-
-
-def _translate(error: DetailedPyreqwestError) -> Exception:
-    """ConnectError and ConnectTimeoutError are raised after a request has left, too: only the cause tells."""
-    if any(cause["message"] == "client error (Connect)" for cause in error.details["causes"] or ()):
-        return NoConnection()
-    return Silent() if isinstance(error, TimeoutError) else Broken()
+    def close(self, nearly_over: bool = False) -> None:
+        reply, self._reply = self._reply, None
+        if reply:
+            with reply:
+                if nearly_over:
+                    reply.linger()

@@ -31,9 +31,5 @@ class Exchange(Protocol):
     async def read(self) -> bytes:
         """Whatever has come, or nothing at the end. Raises Broken."""
 
-    async def close(self) -> None: ...
-
-
-def connect_seconds(silence_seconds: float | None) -> float:
-    """Shorter than the silence, so that a host which never answers is known not to have been reached."""
-    return min(CONNECT_SECONDS, silence_seconds / 2) if silence_seconds else CONNECT_SECONDS
+    def close(self, nearly_over: bool = False) -> None:
+        """`nearly_over` says that little of the reply is left, so that the connection may be worth saving."""

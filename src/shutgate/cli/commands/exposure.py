@@ -5,8 +5,9 @@ import click
 from msgspec.structs import asdict
 
 from shutgate import blocks
+from shutgate.audit import chains
 from shutgate.cli.invocation import FINDING, Failure, Invocation, command, moment
-from shutgate.cli.output import emit, say, table
+from shutgate.cli.output import complain, emit, say, table
 from shutgate.ledger import accounts, traffic
 from shutgate.ledger.money import dollars, usd
 from shutgate.models.exposure import Recipient, blocks_at, policy_at, recipients
@@ -34,7 +35,10 @@ def exposure(invocation: Invocation, at: float | None, **filters: Any) -> None:
     elif at is not None:
         with invocation.store() as store:
             if not (then := policy_at(store, at)):
-                raise Failure(f"The log in {store.location} has no policy in force at {format_time(at)}.", FINDING)
+                pruned = ", or that part of it has been pruned" if chains.anchors(store) else ""
+                raise Failure(
+                    f"The log in {store.location} has no policy in force at {format_time(at)}{pruned}.", FINDING
+                )
             _who_could(invocation, then[0], at, blocks_at(store, at), {}, then[1].commit)
     else:
         policy = invocation.policy()
@@ -97,7 +101,9 @@ def _print(each: Recipient, origin: Origin | None, available: int | None) -> Non
 
 def _who_did(invocation: Invocation, filters: dict[str, Any]) -> None:
     with invocation.store() as store:
-        found = traffic.received(store, **filters)
+        found, pruned = traffic.received(store, **filters), bool(chains.anchors(store))
+    if pruned and (filters["since"] or filters["until"]):
+        complain("The log has been pruned. Where it has, sends near these times may be counted too.")
     if invocation.json:
         times = ({"first": format_time(each.first), "last": format_time(each.last)} for each in found)
         emit({"received": [asdict(each) | when for each, when in zip(found, times, strict=True)]})

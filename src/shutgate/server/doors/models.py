@@ -50,6 +50,8 @@ class Models(Door):
             route, problem = "", problem or "`model` must be the name of a route; see /v1/models."
         version, betas = request.header(b"anthropic-version"), request.header(b"anthropic-beta")
         asked = requests.Request(api, route, body, version, betas)
+        if task := asyncio.current_task():
+            request.on_disconnect(task.cancel)  # a caller who leaves stops the provider's work
         reply = await dispatch(Send(self.worker.keeper, context, asked, problem=problem))
         headers = [(name.encode(), value.encode()) for name, value in reply.headers.items()]
         if reply.denial is None:
@@ -121,14 +123,10 @@ class Models(Door):
 
 
 async def _relay(request: Request, stream: Stream, headers: Headers) -> None:
-    """A client that leaves stops the provider's work, even while the provider is silent."""
-    task = asyncio.current_task()
     try:
-        request.on_disconnect(task.cancel if task else None)
         await request.start(200, headers)
         while chunk := await stream.read():
             await request.write(chunk)
         await request.end()
     finally:
-        request.on_disconnect(None)
         await stream.close()

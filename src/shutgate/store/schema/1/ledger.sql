@@ -28,13 +28,14 @@ CREATE TABLE batch_lines (
 CREATE TABLE traffic (
     scope TEXT NOT NULL,
     name TEXT NOT NULL,
-    span BIGINT NOT NULL,
     hour BIGINT NOT NULL,
     flow TEXT NOT NULL,
+    first_seq BIGINT NOT NULL,
+    end_seq BIGINT NOT NULL,
     sends BIGINT NOT NULL,
     unreached BIGINT NOT NULL,
     cost BIGINT NOT NULL,
     earliest DOUBLE PRECISION NOT NULL,
     latest DOUBLE PRECISION NOT NULL,
-    PRIMARY KEY (scope, name, span, hour, flow)
+    PRIMARY KEY (scope, name, first_seq, hour, flow)
 ) {clustered};

@@ -1,0 +1,107 @@
+"""Starts each gateway as one process on the loopback, in front of the same provider."""
+
+import json
+import socket
+import subprocess
+import time
+from collections.abc import Callable
+from contextlib import ExitStack
+from dataclasses import dataclass
+from pathlib import Path
+
+from bench import environments
+from bench.environments import Environment, Source
+
+MODEL = "gpt-4o-mini"
+CREDIT_USD = 1000
+_TOKEN = "sk-bench-0123456789abcdef"
+_START_SECONDS = 120
+# Portkey's gateway has no option for its address, and would listen on every interface.
+_LOOPBACK_ONLY = """const { Server } = require("net"), listen = Server.prototype.listen;
+Server.prototype.listen = function (port, ...rest) {
+  return listen.call(this, port, "127.0.0.1", ...rest.filter((each) => typeof each === "function"));
+};
+"""
+
+Launch = tuple[list[str], dict[str, str]]  # the command, and the headers that a caller adds
+
+
+@dataclass
+class Running:
+    port: int
+    headers: dict[str, str]
+    process: subprocess.Popen[bytes]
+    folder: Path
+
+    def wait_until_up(self) -> None:
+        deadline = time.monotonic() + _START_SECONDS
+        while self.process.poll() is None and time.monotonic() < deadline:
+            with socket.socket() as probe:
+                if probe.connect_ex(("127.0.0.1", self.port)) == 0:
+                    return
+            time.sleep(0.1)
+        raise OSError("it did not start:\n" + (self.folder / "output.txt").read_text()[-1500:])
+
+    def usage(self) -> tuple[float, int] | None:
+        """CPU seconds and resident bytes of it and its children, where /proc tells."""
+        try:
+            children = Path(f"/proc/{self.process.pid}/task/{self.process.pid}/children").read_text().split()
+            stats = [Path(f"/proc/{pid}/stat").read_text() for pid in (self.process.pid, *children)]
+        except OSError:
+            return None
+        fields = [stat.rpartition(")")[2].split() for stat in stats]
+        return sum(int(f[11]) + int(f[12]) for f in fields) / 100, sum(int(f[21]) for f in fields) * 4096
+
+
+def _shutgate(environment: Environment, folder: Path, port: int, upstream: str) -> Launch:
+    policy = {
+        "policy": {"routes": [MODEL]},
+        "agents": {"bench": {"token": "env:BENCH_KEY"}},
+        "providers": {"mock": {"api": "openai", "base_url": upstream, "secret": "env:BENCH_KEY", "prepaid": True}},
+        "routes": {
+            MODEL: {"provider": "mock", "model": MODEL, "max_output_tokens": 4000, "price": {"input": 1, "output": 4}}
+        },
+    }
+    (folder / "shutgate.yaml").write_text(json.dumps(policy))
+    program = environment.program("shutgate")
+    credit = [program, "credit", "mock", str(CREDIT_USD)]
+    subprocess.run(credit, cwd=folder, env=environment.variables, check=True, capture_output=True)
+    return [program, "serve", "--port", str(port)], {}
+
+
+def _portkey(environment: Environment, folder: Path, port: int, upstream: str) -> Launch:
+    (folder / "loopback.cjs").write_text(_LOOPBACK_ONLY)
+    command = ["node", "-r", "./loopback.cjs", environment.program("gateway"), f"--port={port}", "--headless"]
+    return command, {"x-portkey-provider": "openai", "x-portkey-custom-host": upstream}
+
+
+def _litellm(environment: Environment, folder: Path, port: int, upstream: str) -> Launch:
+    model = {"model": f"openai/{MODEL}", "api_base": upstream, "api_key": _TOKEN}
+    settings = {
+        "model_list": [{"model_name": MODEL, "litellm_params": model}],
+        "general_settings": {"master_key": _TOKEN, "disable_spend_logs": True},
+        "litellm_settings": {"telemetry": False},
+    }
+    (folder / "config.yaml").write_text(json.dumps(settings))
+    return [environment.program("litellm"), "--config", "config.yaml", "--host", "127.0.0.1", "--port", str(port)], {}
+
+
+CONTENDERS: dict[str, tuple[Source, Callable[[Environment, Path, int, str], Launch]]] = {
+    "Shutgate": (environments.SHUTGATE, _shutgate),
+    "Portkey": (environments.PORTKEY, _portkey),
+    "LiteLLM": (environments.LITELLM, _litellm),
+}
+
+
+def start(name: str, environment: Environment, folder: Path, upstream: str, ending: ExitStack) -> Running:
+    folder.mkdir()
+    with socket.create_server(("127.0.0.1", 0)) as free:
+        port = free.getsockname()[1]
+    command, headers = CONTENDERS[name][1](environment, folder, port, upstream)
+    quiet = {"NODE_ENV": "production", "LITELLM_LOG": "ERROR", "LITELLM_MODE": "PRODUCTION"}
+    with open(folder / "output.txt", "w") as output:
+        variables = {**environment.variables, **quiet, "BENCH_KEY": _TOKEN}
+        process = subprocess.Popen(command, cwd=folder, env=variables, stdout=output, stderr=output)
+    ending.enter_context(process)
+    ending.callback(process.terminate)
+    return Running(port, {"authorization": f"Bearer {_TOKEN}", **headers}, process, folder)
