@@ -76,3 +76,19 @@ class Connection(HttpToolsProtocol):
         if cycle:
             cycle.disconnected = True
         self.transport.close()
+
+
+class Cork:
+    """Stands in for one reply's transport, so that its head and body leave in one write and not uvicorn's two."""
+
+    __slots__ = ("_head", "_transport", "close")
+
+    def __init__(self, transport: asyncio.Transport) -> None:
+        self._transport = transport
+        self._head = b""
+        self.close = transport.close
+
+    def write(self, data: bytes) -> None:
+        if self._head:
+            self._transport.writelines((self._head, data))
+        self._head = data

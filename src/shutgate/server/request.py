@@ -4,7 +4,7 @@ from collections.abc import Awaitable, Callable, MutableMapping, Sequence
 from typing import Any
 
 from shutgate.policy.values import encode_json
-from shutgate.server.connection import Connection
+from shutgate.server.connection import Connection, Cork
 
 Scope = MutableMapping[str, Any]
 Receive = Callable[[], Awaitable[MutableMapping[str, Any]]]
@@ -92,6 +92,8 @@ class Request:
             callback()
 
     async def respond(self, status: int, body: bytes = b"", headers: Headers = ()) -> None:
+        if self.method != "HEAD" and self.connection.cycle.scope is self.scope:
+            self.connection.cycle.transport = Cork(self.connection.transport)  # type: ignore[assignment]
         await self.start(status, [*headers, (b"content-length", b"%d" % len(body))])
         await self.end(body)
 

@@ -1,6 +1,7 @@
 """One process of the gateway: its own keeper, doors and event loop, on the socket that they all share."""
 
 import asyncio
+import gc
 import logging
 import os
 import signal
@@ -49,6 +50,7 @@ async def _serve(
     server = _Server(worker, doors, line)
     duties = [server.sweep, worker.sign_in.tend, *(door.tend for door in doors)]
     upkeep = [asyncio.create_task(_every_second(duty)) for duty in duties]
+    gc.freeze()  # the collector need not walk what has been imported again and again
     await server.serve(sockets)
     if cut_short := server.server_state.tasks:
         await asyncio.wait(cut_short, timeout=_LAST_RECORDS_SECONDS)

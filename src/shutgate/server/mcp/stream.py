@@ -46,9 +46,8 @@ class Stream:
             await self._pump
         if reply and not request.started and not as_events:
             return await request.respond(status, reply.encode(), (JSON, *self.headers))
-        if not request.started:
-            await request.start(200, (*EVENTS, *self.headers))
-        return await request.end(_event(reply) if reply else b"")
+        last = _event(reply) if reply else b""
+        return await (request.end(last) if request.started else request.respond(200, last, (*EVENTS, *self.headers)))
 
     def _queue(self, data: bytes) -> None:
         if len(self._unsent) > _MOST_UNSENT_BYTES:
