@@ -17,8 +17,8 @@ def test_racing_processes_and_cancelled_tasks_pass_no_limit_and_are_never_turned
     load = Load(any_project)
     for _ in range(2):
         load.start()
-    for reason in ("limit_exceeded", "insufficient_balance", "write_needs_approval", "cancelled"):
-        load.wait_for_refusals(reason, 500 if LONG else 15)
+    for reason in ("limit_exceeded", "insufficient_balance", "write_needs_approval", "cancelled") * (30 if LONG else 1):
+        load.wait_for_refusals(reason, 10)
     load.wait_for_calls()
     load.check()
     assert "audit_unavailable" not in load.refusals

@@ -66,7 +66,6 @@ class Database(Protocol):
     types: dict[str, str]  # fills in the schema
     writers: int  # how many connections can usefully write at once
     most_at_once: int  # how many pieces of work may share a transaction
-    settle_seconds: float  # how long a record may take to appear after one with a higher seq
 
     def connect(self, writing: bool) -> Connection: ...
 

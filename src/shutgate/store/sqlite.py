@@ -30,7 +30,6 @@ class SQLite:
     }
     writers = 1
     most_at_once = 256
-    settle_seconds = 0.0
     now = staticmethod(time.time)
 
     def __init__(self, folder: str, create: bool) -> None:

@@ -33,7 +33,6 @@ class Postgres:
     folder: str | None = None
     writers = 6
     most_at_once = 32  # a transaction keeps its locks over all its round trips
-    settle_seconds = 10.0
 
     def __init__(self, url: str) -> None:
         settings, self.location = address.parse(url)
