@@ -1,0 +1,205 @@
+"""`shutgate batch`. SHUTGATE_TEST_BATCH_LINES=20000 runs the crash at full size."""
+
+import json
+import os
+import signal
+import subprocess
+from collections import Counter
+
+import pytest
+
+from shutgate.blocks import Target
+from tests.rigs.project import SHUTGATE, eventually
+from tests.rigs.provider import Call
+
+BATCH = ("batch", "in.jsonl", "--route", "returns", "--output", "out.jsonl")
+LINES = int(os.environ.get("SHUTGATE_TEST_BATCH_LINES", "300"))
+
+
+def line(number, **changes):
+    body = {"model": "big", "messages": [{"role": "user", "content": f"reason {number}"}]}
+    return json.dumps(
+        {"custom_id": f"r{number}", "method": "POST", "url": "/v1/chat/completions", "body": body, **changes}
+    )
+
+
+def prepare(routes, count, usd="1000", **policy):
+    project = routes.write(**policy)
+    routes.credit(usd)
+    (project.folder / "in.jsonl").write_text("".join(f"{line(number)}\n" for number in range(count)))
+    return project
+
+
+def answers(project):
+    return [json.loads(text) for text in (project.folder / "out.jsonl").read_text().splitlines()]
+
+
+def number_of(body):
+    return int(body["messages"][0]["content"].split()[1])
+
+
+def times_sent(routes):
+    return Counter(number_of(got.body) for got in routes.main.received)
+
+
+def start(project, *words):
+    pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
+    process = subprocess.Popen([*SHUTGATE, *BATCH, *words], cwd=project.folder, env=project.environ(), **pipes)
+    project.enter_context(process)
+    project.callback(process.kill)
+    return process
+
+
+def stall_from(routes, first):
+    routes.main.answer = lambda call: call.stall() if number_of(call.body) >= first else call.succeed()
+
+
+def test_a_batch_that_cannot_finish_does_not_start(routes):
+    project = prepare(routes, 200, "1", returns={"standby": "backup"})
+    refused = project.json(*BATCH, code=3)
+    assert (refused["cost_usd"], refused["balance_usd"], refused["shortfall_usd"]) == (2, 1, 1)
+    assert "could cost $2.00 and the balance of `main` has $1.00 available, a shortfall of $1.00" in refused["error"]
+    assert routes.main.received == routes.spare.received == []
+    assert not (project.folder / "out.jsonl").exists()
+    assert project.records(event="decision")[0]["reason"] == "insufficient_balance"
+
+
+@pytest.mark.parametrize("limit", [{"usd": 0.05, "per": "run"}, {"calls": 5, "per": "run"}])
+def test_nor_does_one_that_would_pass_a_limit(routes, limit):
+    assert prepare(routes, 6, grant={"limits": [limit]}).json(*BATCH, code=3)["reason"] == "limit_exceeded"
+    assert routes.main.received == []
+
+
+def test_a_dry_run_then_the_batch_then_a_repeat(routes):
+    project = prepare(routes, 10, "0.1", grant={"limits": [{"calls": 10, "per": "run"}, {"usd": 0.1, "per": "run"}]})
+    untidy = "\ufeff" + "\r\n\r\n  \r\n".join(line(number) for number in range(10))
+    (project.folder / "in.jsonl").write_text(untidy, newline="")
+    plan = project.run(*BATCH, "--dry-run").stdout
+    assert all(words in plan for words in ("10 lines", "at most $0.10", routes.main.host, "hard stop"))
+    assert (routes.main.received, project.records(event="decision"), routes.money()) == ([], [], ("0.1", "0"))
+
+    assert project.json(*BATCH, "--run", "night")["spent_usd"] == 0.05
+    assert sorted(answer["custom_id"] for answer in answers(project)) == [f"r{number}" for number in range(10)]
+    first = answers(project)[0]
+    assert (first["error"], first["response"]["status_code"], first["response"]["body"]["id"]) == (None, 200, "r1")
+    assert project.json(*BATCH)["to_send"] == 0
+    assert (len(project.records(event="send", run_id="night")), routes.money()) == (10, ("0.05", "0"))
+
+
+def test_every_bad_line_is_named_before_anything_is_sent(routes):
+    project = prepare(routes, 0)
+    bad = {
+        "{oops": "not valid JSON",
+        line(0): "also on line 1",
+        line(2, custom_id=2): "`custom_id` must be a string",
+        line(3, url="/v1/files"): "`url` must be",
+        line(4, url="/v1/messages"): "speaks the openai API",
+        line(5, body={}): "needs `messages`",
+        line(6, body={"messages": ["x"], "stream": True}): "cannot stream",
+        line(7, body={"messages": ["x"], "model": "backup"}): "names the route `backup`",
+        line(8, headers={}): "not `headers`",
+        line(9, body={"messages": ["x"], "n_predict": 9}): "`n_predict` is not permitted",
+    }
+    (project.folder / "in.jsonl").write_text("\n".join([line(0), "", *bad]))
+    said = project.run(*BATCH, code=2).stderr.splitlines()
+    for number, (problem, words) in enumerate(zip(said, bad.values(), strict=False), 3):
+        assert problem.startswith(f"in.jsonl:{number}: ") and words in problem
+    assert (len(said), routes.main.received) == (len(bad) + 1, [])
+
+
+def test_a_missing_price_is_named_with_its_line(routes):
+    said = prepare(routes, 3, returns={"price": None}).run(*BATCH, code=3).stderr
+    assert said.startswith("in.jsonl:1: price_unknown")
+    assert routes.main.received == []
+
+
+def test_an_output_that_is_not_this_batchs_is_left_alone(routes):
+    project = prepare(routes, 1)
+    output, before = project.folder / "out.jsonl", (project.folder / "in.jsonl").read_text()
+    assert "not a batch's output" in project.run(*BATCH[:-1], "in.jsonl", code=2).stderr
+    assert (project.folder / "in.jsonl").read_text() == before
+    project.run(*BATCH)
+    written = output.read_text()
+    (project.folder / "in.jsonl").write_text(line(1, custom_id="r0"))
+    assert "answers a different request" in project.run(*BATCH, code=2).stderr
+    assert (output.read_text(), len(routes.main.received)) == (written, 1)
+
+
+def test_a_killed_batch_resumes_with_no_line_lost_or_paid_for_twice(any_routes):
+    routes, half = any_routes, LINES // 2
+    project = prepare(routes, LINES)
+    stall_from(routes, half)
+    process = start(project, "--concurrency", "4")
+    eventually(lambda: len(routes.main.received) == half + 4, seconds=110)
+    process.kill()
+    process.wait()
+    routes.main.released.set()
+    with open(project.folder / "out.jsonl", "a") as output:
+        output.write('{"id":"batch_req_0123","custom_id":"r')
+
+    in_flight = [f"r{number}" for number in range(half, half + 4)]
+    assert project.json(*BATCH, code=1)["unknown"] == in_flight
+    assert times_sent(routes) == Counter(range(LINES))
+    assert project.json(*BATCH, "--retry-unknown")["succeeded"] == LINES
+    assert times_sent(routes) == Counter([*range(LINES), *range(half, half + 4)])
+    whole = [text for text in (project.folder / "out.jsonl").read_text().splitlines() if text.endswith("}")]
+    assert Counter(json.loads(text)["custom_id"] for text in whole) == Counter(f"r{number}" for number in range(LINES))
+    assert (float(routes.money()[0]), routes.money()[1]) == (pytest.approx(1000 - LINES * 0.005 - 4 * 0.01), "0")
+
+
+def test_a_second_copy_sends_nothing_and_an_interrupt_loses_nothing(routes):
+    project = prepare(routes, 20)
+    stall_from(routes, 5)
+    process = start(project, "--concurrency", "3")
+    eventually(lambda: len(routes.main.received) == 8)
+    assert "Another batch is writing" in project.run(*BATCH, code=2).stderr
+    assert "Another copy" in project.run(*BATCH[:-1], "other.jsonl", code=3).stderr
+    process.send_signal(signal.SIGINT)
+    assert "Finishing" in process.stderr.readline()
+    routes.main.released.set()
+    assert (process.wait(), len(answers(project)), routes.money()[1]) == (130, 8, "0")
+    project.run(*BATCH)
+    assert times_sent(routes) == Counter(range(20))
+
+
+def test_a_block_stops_a_batch_under_way(routes):
+    project = prepare(routes, 20)
+    desk = project.gate().keeper.desk()
+
+    def block_at_the_third(call):
+        if number_of(call.body) == 2:
+            desk.block(Target("route", "returns"), 60, "test", "test")
+        call.succeed()
+
+    routes.main.answer = block_at_the_third
+    stopped = project.json(*BATCH, "--concurrency", "1", code=3)
+    assert (stopped["reason"], stopped["succeeded"], stopped["waiting"]) == ("incident_deny", 3, 17)
+
+
+def test_rate_limits_are_waited_out_and_other_failures_are_not_repeated(routes):
+    project = prepare(routes, 6, "0.06")
+
+    def answer(call):
+        number = number_of(call.body)
+        if number == 4:
+            return call.hang_up()
+        status = {0: 429, 1: 503}.get(number) if times_sent(routes)[number] == 1 else None
+        status = status or {2: 400, 3: 500}.get(number)
+        return call.json({"error": {"message": "No."}}, status) if status else call.succeed()
+
+    routes.main.answer = answer
+    done = project.json(*BATCH, code=1)
+    assert (done["succeeded"], done["failed"], done["unknown"]) == (3, 2, ["r4"])
+    assert times_sent(routes) == Counter([0, 1, *range(6)])
+    statuses = {answer["custom_id"]: answer["response"]["status_code"] for answer in answers(project)}
+    assert statuses == {"r0": 200, "r1": 200, "r2": 400, "r3": 500, "r5": 200}
+
+
+@pytest.mark.parametrize(("status", "error", "code"), [(429, {"code": "insufficient_quota"}, 3), (401, {}, 1)])
+def test_trouble_with_the_account_stops_the_batch_and_it_resumes(routes, status, error, code):
+    project = prepare(routes, 10)
+    routes.main.fail(status, **error)
+    assert project.json(*BATCH, "--concurrency", "1", code=code)["waiting"] == 10
+    assert len(routes.main.received) == 1
+    routes.main.answer = Call.succeed
+    assert project.json(*BATCH)["succeeded"] == 10
