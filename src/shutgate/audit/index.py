@@ -121,7 +121,7 @@ def rebuild(store: Store) -> None:
 
     def clear(tx: Transaction) -> None:
         tx.lock(b"index")
-        for table in ("spans", "span_terms", "tallies"):
+        for table in ("spans", "tallies"):  # a term too many hides nothing, and there may be millions
             tx.execute(f"DELETE FROM {table}")
 
     store.write(clear)
