@@ -32,7 +32,7 @@ _FOR_ANYONE: list[_Route[Arrival]] = [
     ("GET", "/sign-in", entrance.show),
     ("POST", "/sign-in", entrance.sign_in),
 ]
-_FOR_OPERATORS: list[_Route[Visit]] = [
+FOR_OPERATORS: list[_Route[Visit]] = [
     ("GET", "/", overview.show),
     ("GET", "/pulse", lambda visit: JSONResponse(visit.pulse())),
     ("GET", "/approvals", approvals.show),
@@ -49,7 +49,7 @@ _FOR_OPERATORS: list[_Route[Visit]] = [
     ("GET", "/policy/{digest}", policy.show),
     ("POST", "/sign-out", entrance.sign_out),
 ]
-PATHS = (*{re.sub(r"{\w+}", "*", path) for _, path, _ in (*_FOR_ANYONE, *_FOR_OPERATORS)}, "/static/*")
+PATHS = (*{re.sub(r"{\w+}", "*", path) for _, path, _ in (*_FOR_ANYONE, *FOR_OPERATORS)}, "/static/*")
 _HEADERS = {
     "content-security-policy": "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self'; "
     "connect-src 'self'; form-action 'self'; base-uri 'none'; frame-ancestors 'none'",
@@ -72,7 +72,7 @@ class Console:
             "POST": ThreadPoolExecutor(8, "shutgate-console"),
         }
         guarded: list[_Route[Arrival]] = [
-            (method, path, partial(self._guard, page)) for method, path, page in _FOR_OPERATORS
+            (method, path, partial(self._guard, page)) for method, path, page in FOR_OPERATORS
         ]
         routes = [self._route(*entry) for entry in (*_FOR_ANYONE, *guarded)]
         self._router = Router([*routes, Mount("/static", StaticFiles(directory=STATIC))], redirect_slashes=False)

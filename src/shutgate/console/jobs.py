@@ -32,6 +32,7 @@ class Order(Struct):
 class Verdict(Struct):
     records: int
     faults: list[str]
+    archived: bool  # whether older records have been pruned, and so were not read
 
 
 class Job:
@@ -83,7 +84,7 @@ def _carry_out(order: Order) -> None:
     with Store(order.store, create=False) as store:
         if order.task == "verify":
             found = verify(store)
-            sys.stdout.buffer.write(msgspec.json.encode(Verdict(found.records, found.faults)))
+            sys.stdout.buffer.write(msgspec.json.encode(Verdict(found.records, found.faults, bool(found.skipped))))
         else:
             write(search(store, order.query), order.task, sys.stdout.buffer)
 

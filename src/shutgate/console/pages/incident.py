@@ -11,7 +11,7 @@ from shutgate.audit.index import tallies
 from shutgate.audit.search import Query, search
 from shutgate.blocks import Kind, Target
 from shutgate.console.visit import Refusal, Visit, see, wants_json
-from shutgate.text import parse_duration
+from shutgate.text import parse_duration, visible
 
 _NAMED: tuple[Kind, ...] = ("tool", "agent", "provider", "route")
 _TERMS = {"15m": "15 min", "1h": "1 hour", "4h": "4 hours", "1d": "1 day", "forever": "Until lifted"}
@@ -39,10 +39,10 @@ def show(visit: Visit, problem: str = "") -> Response:
 
 def block(visit: Visit) -> Response:
     try:
-        target, term, reason = _target(visit), visit.field("for"), visit.field("reason")
+        target, term, reason = _target(visit), visit.field("for"), visible(visit.field("reason"))
         seconds = None if term == "forever" else parse_duration(term)
-        if not reason or not reason.isprintable():
-            raise ValueError("Give a reason, on one line. It is kept in the log, and sent with the alert")
+        if not reason:
+            raise ValueError("Give a reason. It is kept in the log, and sent with the alert")
     except ValueError as error:
         if wants_json(visit.request):
             raise Refusal(400, f"{error}.") from None

@@ -3,7 +3,7 @@
 import re
 from typing import Any, cast, get_args
 
-from msgspec.structs import replace
+from msgspec.structs import asdict, replace
 from starlette.responses import JSONResponse, Response, StreamingResponse
 from starlette.types import Receive, Scope, Send
 
@@ -71,17 +71,18 @@ def export(visit: Visit) -> Response:
         query = replace(_query(filters, visit.now), before_seq=last_seq(visit.desk.store) + 1)
     except ValueError as error:
         raise Refusal(400, f"{error}.") from None
-    # Only the filters' names: a value that is searched for may be the very text that the log does not keep.
-    visit.record("export", f"asked for the log as {form}.", format=form, filters=sorted(filters))
+    # A value that is searched for may be the very text that the log does not keep.
+    kept = {name: "(not kept)" if name == "value" else text for name, text in filters.items()}
+    visit.record("export", f"asked for the log as {form}.", format=form, filters=kept)
     return _Download(visit.jobs.start(form, query), form, f"shutgate-log-{clock(visit.now, '%Y%m%dT%H%M%SZ')}")
 
 
 def verify(visit: Visit) -> Response:
     found = visit.jobs.verify()
     result = "it is not whole" if found.faults else f"all {found.records:,} records are intact"
-    visit.record("verify", f"verified the log: {result}.", records=found.records, faults=found.faults)
+    visit.record("verify", f"verified the log: {result}.", **asdict(found))
     if wants_json(visit.request):
-        return JSONResponse({"ok": not found.faults, "records": found.records, "faults": found.faults})
+        return JSONResponse({"ok": not found.faults, **asdict(found)})
     return see("/log")
 
 

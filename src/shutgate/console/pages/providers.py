@@ -26,6 +26,7 @@ def show(visit: Visit) -> Response:
     store, policy, period = visit.desk.store, visit.policy, visit.period(_PERIODS, "7d")
     since = period.starts(visit.now)[0]
     steps = spend(store, "provider", since, period.step_seconds)
+    active = blocks.active(store)
     return visit.page(
         "providers.html",
         period=period,
@@ -36,7 +37,8 @@ def show(visit: Visit) -> Response:
         sends=sum(step.sends for step in steps),
         chart=_chart(period, visit.now, steps, [name for name, cost in spent.most_common() if cost]),
         splits={by: _costs(spend(store, by, since)).most_common(_MOST_ROWS) for by in _SPLITS},
-        recipients=[] if visit.edition.error else recipients(policy, visit.now, blocks.active(store)),
+        recipients=[] if visit.edition.error else recipients(policy, visit.now, active),
+        blocked={name for name in policy.rules.providers if blocks.find(active, visit.now, provider=name)},
         origins=_origins(policy) if policy.rules.routes else {},
         received=received(store, since=since),
     )

@@ -1,0 +1,185 @@
+"""The console in real Chromium."""
+
+import re
+import textwrap
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+from playwright.sync_api import expect
+
+from shutgate import Denied
+from tests.rigs.browser import chromium, sign_in
+from tests.rigs.console import POLICY, Console
+
+HOSTILE = "\"'><img src=x onerror=alert(1)></script>{{7*7}}"
+expect.set_options(timeout=20_000)
+
+
+@pytest.fixture(scope="module")
+def browser():
+    with chromium() as launched:
+        yield launched
+
+
+@pytest.fixture
+def page(browser):
+    """A page on which a script error, a dialog, a broken security policy or another site fails the test."""
+    with browser.new_context(permissions=["clipboard-read", "clipboard-write"]) as context:
+        opened, faults = context.new_page(), []
+        opened.on("pageerror", faults.append)
+        opened.on("dialog", faults.append)
+        opened.on("console", lambda message: "Content Security" in message.text and faults.append(message.text))
+        opened.on("request", lambda request: request.url.startswith("http://127.0.0.1:") or faults.append(request.url))
+        yield opened
+        assert not faults
+
+
+def tab_to(page, target):
+    for _ in range(60):
+        page.keyboard.press("Tab")
+        if target.evaluate("element => element === document.activeElement"):
+            return
+    pytest.fail(f"{target} cannot be reached by keyboard")
+
+
+def test_an_operator_approves_one_call_rejects_another_and_blocks_a_tool(project, page):
+    console, gate, refunds = Console(project, workers=2), project.gate(), []
+
+    def refund(amount):
+        with gate.run(agent="bot", tenant="acme", wait=60) as run:
+            run.call("refund.create", lambda amount: refunds.append(amount), {"amount": amount})
+
+    sign_in(page, f"{console.url}/approvals", "ops")
+    expect(page.get_by_text("Nothing is waiting")).to_be_visible()
+    with ThreadPoolExecutor(2) as agents:
+        first, second = agents.submit(refund, 420), agents.submit(refund, 999)
+        card, other = (
+            page.get_by_role("article").filter(has=page.get_by_text(amount, exact=True)) for amount in ("420", "999")
+        )
+        expect(card).to_contain_text("Damaged orders")
+        card.get_by_label("Note").fill("Photos checked")
+        card.get_by_role("button", name="Approve").click()
+        other.get_by_role("button", name="Reject").click()
+        first.result()
+        with pytest.raises(Denied, match="rejected"):
+            second.result()
+    assert refunds == [420]
+    assert console.call("refund.create", {"amount": 420})["outcome"] == "approval_required"
+    assert [(r["by"], r["note"]) for r in project.records(event="approval_granted")] == [("ops", "Photos checked")]
+    expect(other).to_contain_text("Rejected by ops")
+
+    page.get_by_role("link", name="Incident").click()
+    page.get_by_role("link", name="kb.read").click()
+    page.keyboard.type("Leaks drafts")
+    page.get_by_role("button", name="Block kb.read for 1 hour").click()
+    expect(page.get_by_role("region", name="Active blocks")).to_contain_text(re.compile(r"59m \d+s left"))
+    assert console.call("kb.read")["reason"] == "incident_deny"
+    page.get_by_role("button", name="Lift the block on the tool kb.read").click()
+    expect(page.get_by_text("Nothing is blocked")).to_be_visible()
+    assert console.call("kb.read")["outcome"] == "allow"
+    assert [record["by"] for event in ("block", "unblock") for record in project.records(event=event)] == ["ops"] * 2
+
+
+@pytest.mark.parametrize("width", [1280, 360])
+def test_no_button_moves_when_requests_come_and_go(project, page, width):
+    console = Console(project)
+    first, second = (console.call("refund.create", {"amount": amount})["approval_id"] for amount in (1, 2))
+    page.set_viewport_size({"width": width, "height": 700})
+    sign_in(page, f"{console.url}/approvals", "ops")
+    button = page.locator(f"#{second}").get_by_role("button", name="Approve")
+    button.hover()
+    place = button.bounding_box()
+    page.evaluate("""() => new MutationObserver(([change]) => {
+        window.arrivedDisabled = change.addedNodes[0].querySelector("[value=approve]").disabled
+    }).observe(document.getElementById("inbox"), {childList: true})""")
+
+    console.post(f"/approvals/{first}", by="lead", answer="approve")
+    third = console.call("email.send")["approval_id"]
+    newest = page.locator(f"#{third}").get_by_role("button", name="Approve")
+    expect(newest).to_be_enabled()
+    assert page.evaluate("() => window.arrivedDisabled")
+    expect(page.locator(f"#{first}")).to_contain_text("Approved by lead")
+    expect(page.locator(f"#{first}").get_by_role("button")).to_have_count(0)
+    assert button.bounding_box() == place
+
+
+def test_it_works_by_keyboard_and_enter_in_a_note_answers_nothing(project, page):
+    console = Console(project)
+    console.call("email.send")
+    sign_in(page, console.url, "ops")
+    tab_to(page, page.locator(".bar").last)
+    expect(page.locator(".tip")).to_contain_text("Held for approval 1")
+    tab_to(page, page.get_by_role("link", name="email.send"))
+    page.keyboard.press("Enter")
+    tab_to(page, page.get_by_label("Note"))
+    page.keyboard.type("Fine\n")
+    tab_to(page, page.get_by_role("button", name="Approve"))
+    page.keyboard.press("Enter")
+    expect(page.get_by_role("article")).to_contain_text("Approved by ops")
+
+    page.goto(f"{console.url}/incident")
+    tab_to(page, page.get_by_role("link", name="Everything"))
+    page.keyboard.press("Enter")
+    page.keyboard.type("Drill\n")
+    expect(page.get_by_role("link", name="All calls blocked")).to_be_visible()
+    tab_to(page, page.get_by_role("button", name="Sign out"))
+    page.keyboard.press("Enter")
+    expect(page.get_by_label("Operator token")).to_be_visible()
+    assert page.goto(console.url).status == 401
+
+
+def test_agents_text_stays_text_and_fits_a_phone(project, page):
+    console = Console(project)
+    claims = {"run": HOSTILE + "r" * 200, "user": HOSTILE}
+    console.call(HOSTILE, {HOSTILE: HOSTILE}, **claims)
+    console.call("email.send", {HOSTILE: HOSTILE, "to": "pay\u202e" + "x" * 500}, **claims)
+    console.post("/incident/block", kind="tool", pattern=HOSTILE, reason=HOSTILE, **{"for": "1h"})
+    page.set_viewport_size({"width": 340, "height": 700})
+    sign_in(page, f"{console.url}/approvals", "ops")
+    expect(page.locator("mark")).to_have_text("\\u202e")
+    expect(page.get_by_role("article")).to_contain_text(HOSTILE)
+    timeline = page.get_by_role("link", name="rrrr").get_attribute("href")
+    records = [f"/log/{record['seq']}" for record in project.records()]
+    for path in ["/", "/approvals", "/incident", "/log", "/providers", timeline, *records]:
+        assert page.goto(console.url + path).ok
+        assert page.locator("main img").count() == 0, path
+        assert page.evaluate("() => document.documentElement.scrollWidth <= innerWidth"), path
+    page.goto(f"{console.url}/incident")
+    page.get_by_role("button", name="Lift").click()
+    expect(page.get_by_text("Nothing is blocked")).to_be_visible()
+
+
+def test_a_denial_leads_to_a_grant_that_permits_it(project, page):
+    console = Console(
+        project, "policy:\n  allowlist: [kb.read]\n" + textwrap.dedent(POLICY[POLICY.index("    agents") :])
+    )
+    console.call("crm.export", {"limit": 5})
+    before = project.path.read_text()
+    sign_in(page, f"{console.url}/log?outcome=deny", "ops")
+    with page.expect_download() as download:
+        page.get_by_role("button", name="Export as CSV").click()
+    assert "crm.export" in download.value.path().read_text()
+    page.get_by_role("button", name="Verify now").click()
+    expect(page.get_by_text("The chain was whole")).to_be_visible()
+    page.get_by_role("textbox", name="Tool").fill("crm.export")
+    page.get_by_role("button", name="Search").click()
+    expect(page).to_have_url(f"{console.url}/log?tool=crm.export")
+
+    page.get_by_role("row").filter(has_text="Denied").click()
+    page.get_by_role("button", name="Copy").click()
+    expect(page.get_by_text("Copied.")).to_be_visible()
+    assert project.path.read_text() == before
+    drafted = project.policy(page.evaluate("() => navigator.clipboard.readText()"))
+    assert drafted.evaluate("crm.export", args={"limit": 5}).outcome != "deny"
+    assert drafted.evaluate("crm.export", args={"limit": 5, "to": "x"}).outcome == "deny"
+
+
+def test_the_one_time_link_opens_the_console_and_its_cookie_alone_changes_nothing(project, page):
+    console = Console(project, "policy: {allowlist: [kb.read]}")
+    page.goto(console.greeting["console"])
+    page.get_by_role("button", name="Open the console").click()
+    expect(page.get_by_role("heading", name="Overview")).to_be_visible()
+    assert page.evaluate("() => document.cookie") == ""
+    with console.client(cookies={cookie["name"]: cookie["value"] for cookie in page.context.cookies()}) as copy:
+        form = {"kind": "all", "for": "1h", "reason": "Drill"}
+        assert copy.post("/incident/block", data=form, headers={"Origin": console.url}).status_code == 403

@@ -1,0 +1,224 @@
+import csv
+import html
+import io
+import re
+import shutil
+import sqlite3
+from contextlib import closing
+
+import pytest
+
+from shutgate.audit.search import Query
+from shutgate.console.arguments import value_markup
+from shutgate.console.charts import PERIODS, Series, chart
+from shutgate.console.paging import find_page
+from shutgate.policy.values import parse_json
+from shutgate.store import Store
+from tests.rigs.console import POLICY, Console, words
+from tests.rigs.project import eventually
+from tests.rigs.provider import Provider
+
+HOSTILE = "<img src=x onerror=alert(1)>\"'{{7*7}}"
+
+
+def listed(response):
+    return [int(seq) for seq in re.findall(r'aria-label="Record (\d+)', response.text)]
+
+
+def test_the_overview_counts_what_was_decided(any_project):
+    console = Console(any_project, POLICY + "    alerts: {deny_spike: {denials: 3, within: 1m}}")
+    assert "No calls in this period" in words(console.get("/"))
+    for tool in ["kb.read", "kb.read", "email.send", "db.drop", "db.drop", "db.drop", "fs.write"]:
+        console.call(tool)
+    console.post("/incident/block", kind="agent", pattern="other-*", reason="Drill", **{"for": "2h"})
+    for period in ["1h", "24h", "7d", "30d"]:
+        page = console.get("/", period=period)
+        assert "Allowed 2 Held for approval 1 Denied 4 Denial spikes 1" in words(page)
+        assert page.text.count('class="bar spike"') == 1
+    for shown in ["db.drop 3 fs.write 1", "email.send bot · acme", "Agent other-* Drill", "Deny spike", "3 writes"]:
+        assert shown in words(page)
+    assert "1h, 24h, 7d or 30d" in words(console.get("/", 400, period="1y"))
+
+
+def test_an_approval_shows_its_own_run_and_takes_only_its_approvers(any_project):
+    console = Console(any_project)
+    console.call("kb.read", run="r1")
+    console.call("other.tenant", run="r1", tenant="globex")
+    approval = console.call("payout.create", {"amount": 5}, run="r1")["approval_id"]
+    console.call("comes.later", run="r1")
+    page = console.get("/approvals", id=approval)
+    assert "kb.read" in words(page) and "other.tenant" not in page.text and "comes.later" not in page.text
+    assert "not yours to answer" in words(page) and 'value="approve"' not in page.text
+
+    assert "it takes lead" in console.post(f"/approvals/{approval}", 409, answer="approve").text
+    console.post(f"/approvals/{approval}", 400, by="lead", answer="yes")
+    assert console.post(f"/approvals/{approval}", by="lead", answer="reject").json()["state"] == "rejected"
+    assert "already rejected" in console.post(f"/approvals/{approval}", 409, by="lead", answer="approve").text
+    assert "Rejected by lead" in words(console.get("/approvals", id=approval))
+    assert "no such request" in words(console.get("/approvals", id="ap_\0"))
+
+
+def test_a_long_inbox_queues_and_long_arguments_are_read_whole_before_an_answer(project):
+    console = Console(project)
+    long = console.call("email.send", {"body": "x" * 50_000 + "THE END"})["approval_id"]
+    page = console.get("/approvals")
+    assert "Read the arguments to answer" in page.text and 'value="approve"' not in page.text
+    page = console.get("/approvals", id=long)
+    assert "x" * 50_000 + "THE END" in page.text and 'value="approve"' in page.text
+
+    later = [console.call("refund.create", {"amount": n})["approval_id"] for n in range(13)]
+    page = console.get("/approvals")
+    shown = re.findall(r'<article[^>]* id="(\w+)"', page.text)
+    assert shown == [long, *later[:11]] and "2 more will appear" in words(page)
+    console.post(f"/approvals/{long}", answer="approve")
+    news = console.get("/approvals/news", open=",".join(shown)).json()
+    assert (list(news["ended"]), news["queued"], [later[11] in card for card in news["cards"]]) == ([long], 1, [True])
+
+
+@pytest.mark.parametrize(
+    ("value", "marked"),
+    [
+        ("pay\u202e001", ["\\u202e"]),
+        ("a\u200b\u00a0b\tc\ufe0f", ["\\u200b\\u00a0", "\\t", "\\ufe0f"]),
+        ({"k\u2800": ["\U000e0041"]}, ["\\u2800", "\\udb40\\udc41"]),
+        ("ex\u0430mple.com", ["\u0430"]),
+        ('Ελλάδα, Zoë, 東京, "quoted", C:\\new\\u202e', []),
+        (HOSTILE, []),
+        (parse_json(b"[0.10000000000000000001, 123456789012345678901234567890]"), []),
+    ],
+)
+def test_arguments_are_exact_and_what_could_deceive_is_marked(value, marked):
+    markup = value_markup(value)
+    assert re.findall(r"<mark[^>]*>(.*?)</mark>", markup) == marked
+    assert parse_json(html.unescape(re.sub(r"</?mark[^>]*>", "", str(markup))).encode()) == value
+
+
+def test_the_brake_works_while_the_policy_is_invalid(any_project):
+    console = Console(any_project)
+    any_project.write("policy: [")
+    eventually(lambda: console.get("/pulse").json()["state"] == "Policy invalid")
+    client = console.signed_in()
+    for path in ["/", "/approvals", "/incident", "/log", "/providers"]:
+        assert "The policy is invalid, so every call is denied" in words(client.get(path))
+    client.post("/incident/block", data={"kind": "writes", "for": "forever", "reason": "Drill"})
+    any_project.write(POLICY)
+    eventually(lambda: console.get("/pulse").json()["state"] == "All writes blocked")
+    assert [console.call(tool)["reason"] for tool in ["email.send", "kb.read"]] == ["incident_deny", "policy_ok"]
+
+
+def test_a_bad_block_is_explained_and_a_misspelt_one_warned_of(project):
+    console = Console(project)
+    good = {"kind": "tool", "pattern": "kb.raed", "for": "15m", "reason": "Keep me"}
+    for change, cause in [
+        ({"kind": "user"}, "must be tool"),
+        ({"pattern": " "}, "Name the tool"),
+        ({"for": "soon"}, "not a duration"),
+        ({"for": ""}, "not a duration"),
+        ({"reason": ""}, "Give a reason"),
+    ]:
+        assert cause in console.post("/incident/block", 400, **good | change).text
+    again = console.signed_in().post("/incident/block", data=good | {"for": "soon"})
+    assert 'value="Keep me"' in again.text and not project.records(event="block")
+    assert "Did you mean `kb.read`?" in console.post("/incident/block", **good).json()["warning"]
+    assert "matches no grant" in words(console.get("/incident"))
+    console.post("/incident/lift", 409, kind="tool", pattern="kb.read")
+
+
+def test_a_store_that_has_gone_is_reported_and_its_place_is_not(project):
+    console = Console(project)
+    shutil.rmtree(project.store)
+    response = console.post("/incident/block", 503, kind="all", reason="Drill", **{"for": "1h"})
+    assert "was not done" in response.text and project.store not in response.text
+
+
+def test_the_log_pages_through_every_match_once(any_project):
+    console = Console(any_project)
+    for number in range(120):
+        console.call("kb.read" if number % 12 else "db.drop", {"q": f"text {number}"}, run=f"r{number % 2}")
+    seen, page = [], console.get("/log", outcome="allow")
+    while True:
+        seen += listed(page)
+        if not (older := re.search(r'href="([^"]+)" rel="next"', page.text)):
+            break
+        page = console.get(html.unescape(older[1]))
+    assert seen == [record["seq"] for record in reversed(any_project.records(outcome="allow"))]
+    assert len(listed(console.get("/log", value="text 7", since="1h"))) == 1
+    assert words(console.get("/log", run="r0", outcome="deny")).count("Denied db.drop") == 10
+    for name, value in [("outcome", "denied"), ("since", "yesterday"), ("from", "-1"), ("tool", "a\0")]:
+        assert 'role="alert"' in console.get("/log", 400, **{name: value}).text
+    for path in ["/log/0", "/log/x", "/log/" + "9" * 30, "/policy/none"]:
+        console.get(path, 404)
+
+
+def test_a_search_that_runs_out_of_time_goes_on_where_it_stopped(project):
+    with project.gate("policy: {allowlist: [kb.read]}").run() as run:
+        for number in range(3000):
+            run.authorize("kb.read", {"n": number % 1400})
+    found, pages, before = [], 0, None
+    with Store(project.store) as store:
+        while not pages or before:
+            records, before = find_page(store, Query(value="7", before_seq=before), 50, True, seconds=0)
+            found, pages = found + records, pages + 1
+    assert pages > 3 and len(found) == 3 and found[::-1] == project.records(value="7")
+
+
+def test_exports_match_the_command_and_hold_no_formula(any_project):
+    console = Console(any_project)
+    claims = ["=1+1", "+1", "-1", "@SUM(A1)", "x;=1+1", "\uff1d1+1", "Zoë"]
+    for claim in claims:
+        console.call("db.drop", {"q": "private"}, user=claim.encode())
+    lines = console.post("/log/export", format="jsonl", outcome="deny").text
+    assert lines == any_project.run("log", "--json", "--outcome", "deny").stdout
+
+    data = console.post("/log/export", format="csv", value="private").content
+    users = [row["user"] for row in csv.DictReader(io.StringIO(data.decode("utf-8-sig")))]
+    assert users == ["'=1+1", "'+1", "'-1", "'@SUM(A1)", "x;'=1+1", "'\uff1d1+1", "Zoë"]
+    exports = any_project.records(event="export")
+    assert [record["by"] for record in exports] == ["ops", "ops"] and "private" not in str(exports)
+    console.post("/log/export", 400, format="xls")
+
+
+def test_verifying_finds_a_changed_record(project):
+    console = Console(project)
+    console.call("db.drop")
+    assert "has not been verified" in words(console.get("/log"))
+    assert console.post("/log/verify").json()["ok"]
+    assert "The chain was whole when ops verified 2 records" in words(console.get("/log"))
+    with closing(sqlite3.connect(next(project.folder.glob(".shutgate/*.db")))) as database, database:
+        database.execute("UPDATE records SET body = 'damaged' WHERE seq = 2")
+    assert not console.post("/log/verify").json()["ok"]
+    assert re.search("The chain was broken .* Record 2 has been changed", words(console.get("/log")))
+    assert "Unreadable" in words(console.get("/log/2"))
+
+
+def test_providers_show_balance_spend_and_exposure(any_project):
+    provider = Provider(any_project, input_tokens=10, output_tokens=5)
+    policy = f"""
+        policy: {{routes: [chat]}}
+        operators: {{ops: {{token: env:OPS_TOKEN}}}}
+        providers: {{paid: {{api: openai, base_url: {provider.url}, prepaid: true}}}}
+        routes:
+          chat: {{provider: paid, model: m, why: Agreed, max_output_tokens: 5, price: {{input: 1000, output: 8000}}}}
+    """
+    console = Console(any_project, policy)
+    any_project.run("credit", "paid", "10")
+    with any_project.gate().run(agent="bot", tenant="acme", id="r1") as run:
+        for _ in range(3):
+            run.dispatch("chat", {"messages": []})
+    for period in ["24h", "7d", "30d", "90d"]:
+        page = words(console.get("/providers", period=period))
+        for shown in ["$9.85 left of $10.00", "Spent $0.15 Requests sent 3", "By tenant acme $0.15"]:
+            assert shown in page
+    assert f"chat Agreed {provider.host} paid · m" in page.partition("Who could")[2]
+    assert f"chat {provider.host} paid · m No secret 3" in page.partition("Who did")[2]
+    for record in any_project.records():
+        console.get(f"/log/{record['seq']}")
+    assert f"To paid at {provider.host}" in words(console.get("/log", run="r1"))
+
+
+def test_bars_are_to_scale_and_the_smallest_still_shows():
+    series, now = [Series("a", "A", "allow"), Series("d", "D", "deny")], 86400 * 100 + 5
+    amounts = {(86400 * 100, "a"): 400_000, (86400 * 100 - 3600, "a"): 100_000, (86400 * 100 - 7200, "d"): 1}
+    made = chart(PERIODS["24h"], now, series, amounts, str, str)
+    assert [[part.height for part in bar.segments] for bar in made.bars[-4:]] == [[], [1], [25], [100]]
+    assert (len(made.bars), made.levels[-1]) == (24, (0, "400000"))

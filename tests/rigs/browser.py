@@ -1,0 +1,24 @@
+"""Real Chromium, driven by Playwright."""
+
+from contextlib import contextmanager
+
+from playwright.sync_api import sync_playwright
+
+from tests.rigs.gateway import token
+from tests.rigs.programs import program
+
+_QUIET = ["--disable-gpu", "--disable-quic", "--disable-background-networking", "--disable-component-update"]
+
+
+@contextmanager
+def chromium():
+    path = program("chromium")
+    with sync_playwright() as playwright, playwright.chromium.launch(executable_path=path, args=_QUIET) as browser:
+        yield browser
+
+
+def sign_in(page, url, operator):
+    page.goto(url)
+    page.get_by_label("Operator token").fill(token(operator))
+    page.keyboard.press("Enter")
+    page.get_by_role("navigation", name="Pages").wait_for()
