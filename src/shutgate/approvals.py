@@ -10,7 +10,7 @@ from shutgate.alerts import Alarm
 from shutgate.audit.records import Stamp, note
 from shutgate.policy.caller import Caller
 from shutgate.policy.coherence import USER
-from shutgate.policy.model import Grant, Rules
+from shutgate.policy.model import Rules
 from shutgate.policy.values import Arguments, encode_json, parse_json
 from shutgate.store import Store, Transaction
 from shutgate.text import format_duration
@@ -46,12 +46,12 @@ class Answerer(Struct, frozen=True):
     # `operator` showed a token; `account` is only a name, such as the OS user's; `user` is the call's own end user.
     proof: Literal["operator", "account", "user"]
 
-    def may_answer(self, rules: Rules, grant: Grant, user: str | None) -> bool:
+    def may_answer(self, rules: Rules, approvers: frozenset[str] | None, user: str | None) -> bool:
         if self.proof == "user":
-            return USER in (grant.approvers or ())
+            return USER in (approvers or ())
         if rules.operators is not None and (self.proof != "operator" or self.name not in rules.operators):
             return False
-        return self.name != user if grant.approvers is None else self.name != USER and self.name in grant.approvers
+        return self.name != user if approvers is None else self.name != USER and self.name in approvers
 
 
 class Approval(Struct, frozen=True):
@@ -96,12 +96,11 @@ def count_pending(store: Store) -> int:
     )
 
 
-def standing(tx: Transaction, call_key: bytes) -> Approval | None:
-    """The approval that has not ended for this exact call."""
+def standing(tx: Transaction, call_key: bytes) -> list[Approval]:
+    """The approvals of this exact call that have not ended."""
     tx.lock(call_key)
     sql = _SELECT.format("NULL") + " WHERE call_key = ? AND expires > ? AND state NOT IN ('used', 'expired')"
-    rows = tx.rows(sql, (call_key, tx.now))
-    return _approval(rows[0], tx.now) if rows else None
+    return [_approval(row, tx.now) for row in tx.rows(sql, (call_key, tx.now))]
 
 
 def ask(tx: Transaction, alarm: Alarm, call_key: bytes, request: Request, args: Arguments, ttl: int) -> str | None:
@@ -120,8 +119,8 @@ def ask(tx: Transaction, alarm: Alarm, call_key: bytes, request: Request, args: 
     return approval_id
 
 
-def end(tx: Transaction, approval: Approval, state: Literal["used", "expired"]) -> None:
-    tx.execute_many("UPDATE approvals SET state = ?, arguments = NULL WHERE id = ?", [(state, approval.id)])
+def use(tx: Transaction, approval: Approval) -> None:
+    tx.execute_many("UPDATE approvals SET state = 'used' WHERE id = ?", [(approval.id,)])
 
 
 def answer(tx: Transaction, stamp: Stamp, approval: Approval, by: Answerer, approve: bool, comment: str | None) -> bool:

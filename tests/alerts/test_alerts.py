@@ -162,3 +162,12 @@ def test_the_test_command(project, receiver):
     receiver.start()
     assert project.json("alerts", "test") == [{"webhook": "env:ALERT_URL", "ok": True, "problem": None}]
     assert [event["type"] for event in receiver.events] == ["shutgate.test"]
+
+
+def test_an_alert_that_is_refused_holds_up_no_other(project, receiver):
+    receiver.statuses = [400]
+    run = project.gate(HOOKED).run()
+    asked = [run.authorize("refund", {"n": n}).approval_id for n in range(2)]
+    receiver.start()
+    eventually(lambda: len(receiver.events) == 2)
+    assert [event["data"]["approval_id"] for event in receiver.events] == asked[::-1]

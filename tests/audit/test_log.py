@@ -5,6 +5,7 @@ import sqlite3
 import stat
 import subprocess
 from contextlib import closing
+from decimal import Decimal
 from itertools import islice
 
 import pytest
@@ -80,7 +81,7 @@ def test_what_is_kept_and_what_can_be_searched(any_project):
     run = any_project.gate(POLICY).run()
     args = {"url": "https://example.com/a", "to": ["x@example.com", "y@example.com"], "n": 5, "id": "o1", "note": 2.50}
     run.authorize("fetch", args)
-    run.authorize("fetch", {**args, "n": 6, "note": "é"})
+    run.authorize("fetch", {**args, "n": 6, "note": {"deep": ["é"]}})
     allowed, denied = (record["args"] for record in any_project.records(event="decision"))
     assert (allowed["url"]["host"], allowed["to"][0]["domain"], allowed["n"]) == ("example.com", "example.com", 5)
     assert allowed["id"] == denied["id"] == "o1"
@@ -198,3 +199,9 @@ def test_the_index_finds_what_a_scan_finds(project, monkeypatch):
     expected = [r for r in everything if "2027-01-15T08:20" <= r["time"] < "2027-01-15T08:40"]
     assert [json.loads(line) for line in period.splitlines()] == expected != []
     assert index.tallies(store, "outcome") == {(0, "allow"): 3496, (0, "deny"): 4}
+
+
+def test_a_long_decimal_is_read_back_exactly(project):
+    amount = Decimal("12345678901234567.89")
+    project.gate("policy: {allowlist: [{pay: {log: all}}]}").run().authorize("pay", {"amount": amount})
+    assert f'"amount":{amount}' in project.run("log", "--json", "--value", amount).stdout

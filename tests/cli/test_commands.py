@@ -1,4 +1,5 @@
 import json
+import os
 import subprocess
 
 from tests.rigs.project import SHUTGATE
@@ -75,3 +76,11 @@ def test_errors_say_what_to_do_next(project):
     assert "shutgate log" in project.run("show", "ffff", code=1).stderr
     assert "UTF-8" in project.run("block", "x", "--for", "1m", "--reason", "caf\udce9", code=2).stderr
     assert "such as 2h" in project.run("log", "--since", "yesterday", code=2).stderr
+
+
+def test_a_closed_pipe_does_not_turn_a_denial_into_success(project):
+    reading, writing = os.pipe()
+    os.close(reading)
+    done = subprocess.run([*SHUTGATE, "explain", "nope"], cwd=project.write(POLICY).folder, stdout=writing)
+    os.close(writing)
+    assert done.returncode == 141

@@ -4,7 +4,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from shutgate import ApprovalError, ApprovalRequired, approvals
+from shutgate import ApprovalError, ApprovalRequired, Gate, approvals
 from tests.rigs.project import eventually
 
 POLICY = "policy: {writes: [refund, other]}\n"
@@ -156,3 +156,33 @@ def test_an_agent_cannot_bury_the_approvers(project, monkeypatch):
     reasons = [gate.run(agent="a").authorize("refund", {"n": n}).reason for n in (1, 2, 3, 1)]
     assert reasons == ["write_needs_approval", "write_needs_approval", "limit_exceeded", "write_needs_approval"]
     assert gate.run(agent="b").authorize("refund").outcome == "approval_required"
+
+
+def test_a_policy_that_is_merely_in_the_working_folder_has_no_say(project, tokens):
+    (real := project.folder / "real.yaml").write_text(OPERATORS)
+    with Gate(real) as gate:
+        waiting = gate.run(agent="bot").authorize("close").approval_id
+    project.write("policy: {writes: [close]}").run("reject", waiting, code=1)
+
+
+def test_an_approval_for_one_role_is_left_unused_by_another(project):
+    gate = project.gate("roles: {a: {writes: [{pay: {approvers: [one]}}]}, b: {writes: [{pay: {approvers: [two]}}]}}")
+    gate.approve(gate.run(roles=["a"]).authorize("pay").approval_id, by="one")
+    assert [gate.run(roles=[role]).authorize("pay").reason for role in "ba"] == [
+        "write_needs_approval",
+        "human_approved",
+    ]
+
+
+def test_a_wait_ends_with_its_approval(project):
+    gate = project.gate("policy: {writes: [refund], approval_ttl: 1s}")
+    assert gate.run(wait=600).authorize("refund").outcome == "approval_required"
+    assert len(project.records(event="alert")) == 1
+
+
+def test_a_request_can_be_rejected_after_its_grant_is_gone_but_not_by_a_number(project):
+    waiting = project.gate(POLICY).run().authorize("refund").approval_id
+    gate = project.gate("policy: {}")
+    pytest.raises(ApprovalError, gate.reject, waiting, by=7)
+    gate.reject(waiting)
+    assert project.json("approvals") == []

@@ -79,3 +79,18 @@ def test_a_closed_gate_refuses(project):
     gate = project.gate(POLICY)
     gate.close()
     assert gate.run().authorize("kb.read").reason == "audit_unavailable"
+
+
+def test_a_lock_cannot_be_lost_by_deleting_it_or_by_a_link_to_the_policy(project):
+    (lock := project.folder / "shutgate.lock").write_text('{"format": 1, "servers": {"kb": {}}}')
+    run = project.gate(POLICY).run()
+    (project.folder / "etc").mkdir()
+    (link := project.folder / "etc/shutgate.yaml").symlink_to(project.path)
+    with pytest.raises(PolicyError, match="Link the lock too"):
+        Gate(link)
+    assert run.authorize("kb.read").reason == "tool_not_reviewed"
+    lock.unlink()
+    eventually(lambda: run.authorize("kb.read").reason == "policy_invalid")
+    with Gate(link) as linked:
+        project.run("block", "--all", "--for", "1m", "--reason", "Drill")
+        assert linked.run().authorize("kb.read").reason == "incident_deny"

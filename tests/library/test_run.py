@@ -7,7 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from datetime import UTC, date, datetime
 from decimal import Decimal
-from enum import Enum
+from enum import Enum, StrEnum
 from pathlib import Path
 from uuid import UUID
 
@@ -230,8 +230,13 @@ def test_importing_the_gate_loads_nothing_heavy():
         "rich",
         "re2",
         "pydantic",
-        "pyreqwest",
         "psycopg",
         "urllib.request",
         "logging",
     }
+
+
+def test_names_may_be_string_enums(project, gate):
+    names = StrEnum("Names", {"READ": "kb.read", "BOT": "bot"})
+    assert gate.run(agent=names.BOT).authorize(names.READ).outcome == "allow"
+    assert [(r["agent"], r["tool"]) for r in project.records(event="decision")] == [("bot", "kb.read")]

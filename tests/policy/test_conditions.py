@@ -73,6 +73,11 @@ CARD, GIFT = {"id": "card_1", "amount": 5}, {"id": "gift_1"}
                 *("a@example.com\n", '"a@evil.example"@example.com', "@example.com", ["a@example.com"]),
             ],
         ),
+        (
+            "{at_most: {count: 0, where: {host: a.example}}}",
+            [["https://b.example"]],
+            [["http://a.example"], ["https://a.example:8443"], ["a.example"]],
+        ),
         ("{each: {max: 5}}", [[], [1, 5]], [[1, 6], [None], 1, {}]),
         ("{fields: {a: 1, b: any}}", [{"a": 1}, {"a": 1, "b": 0}], [{}, {"a": 1, "c": 0}, [1]]),
         (CARDS, [[], [CARD, GIFT, GIFT], [{}]], [[CARD, CARD], [CARD, {}], [CARD, {"id": 7}], [CARD, "card_2"], CARD]),
@@ -147,4 +152,18 @@ def test_under_never_reaches_the_gates_own_files(project):
         ]
         for tool in ("read", "move")
     }
-    assert allowed == {"read": ["keys", "notes", ""], "move": ["notes", ""]}
+    assert allowed == {"read": ["keys", "notes", ""], "move": ["notes"]}
+
+    (root / "rotated").write_text("new secret")
+    (root / "keys/token").unlink()
+    (root / "keys/token").symlink_to(root / "rotated")
+    assert {run.authorize("read", {"path": root / name}).outcome for name in ("keys/token", "rotated")} == {"deny"}
+
+
+def test_under_follows_its_folder_when_that_is_relinked(project):
+    (current := project.folder / "current").symlink_to("r1")
+    check = passes(project, "{under: current}")
+    assert check(f"{current}/x") and check(f"{project.folder}/r1/x")
+    current.unlink()
+    current.symlink_to("r2")
+    assert check(f"{current}/x") and not check(f"{project.folder}/r1/x")

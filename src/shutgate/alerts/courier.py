@@ -9,6 +9,7 @@ from shutgate.policy.model import Webhook
 from shutgate.store import Store, StoreError
 
 _FLUSH_SECONDS = 1.0
+_ORPHAN_SECONDS = 7 * 86400
 
 
 class Courier:
@@ -33,6 +34,13 @@ class Courier:
                 self.dispatch(webhooks)
             for thread in self._threads.values():
                 thread.join(max(0.0, deadline - time.monotonic()))
+
+    def forget_others(self, webhooks: Iterable[Webhook]) -> None:
+        """Drops what has waited long for a webhook that the policy no longer has. The log still holds those alerts."""
+        queued = {name for (name,) in self._store.read("SELECT DISTINCT webhook FROM outbox")}
+        old = self._store.now() - _ORPHAN_SECONDS
+        if rows := [(name, old) for name in queued - {webhook.url.reference for webhook in webhooks}]:
+            self._store.write(lambda tx: tx.execute_many("DELETE FROM outbox WHERE webhook = ? AND raised < ?", rows))
 
     def _deliver(self, webhook: Webhook) -> None:
         from shutgate.alerts.webhooks import deliver  # the HTTP client is slow to import, and seldom needed

@@ -18,6 +18,7 @@ from shutgate.store import Store
 TIMEOUT_SECONDS = 4.0
 _LEASE_SECONDS = 2 * TIMEOUT_SECONDS  # after which a delivery whose process died is tried by another
 _LONGEST_PAUSE_SECONDS = 60
+_REFUSED = "the receiver refused it with"
 
 
 class Undelivered(Exception):
@@ -37,10 +38,14 @@ def backlog(store: Store) -> list[Backlog]:
 
 
 def deliver(store: Store, webhook: Webhook) -> None:
-    """Sends what is due, oldest first. After a failure the rest waits too, so a dead receiver costs one try."""
+    """Sends what is due, oldest first. After a failure the rest waits too, so a dead receiver costs one try.
+
+    An alert that the receiver has refused is kept and tried again, but holds up no other.
+    """
     name = webhook.url.reference
-    oldest = "SELECT id, body, attempts, due FROM outbox WHERE webhook = ? ORDER BY raised, id LIMIT 1"
-    while (rows := store.read(oldest, (name,))) and rows[0][3] <= store.now():
+    oldest = "SELECT id, body, attempts, due FROM outbox WHERE webhook = ?"
+    oldest += " AND (due <= ? OR coalesce(problem, '') NOT LIKE ?) ORDER BY raised, id LIMIT 1"
+    while (rows := store.read(oldest, (name, store.now(), f"{_REFUSED}%"))) and rows[0][3] <= store.now():
         message, body, attempts, due = rows[0]
         try:
             url, key = credentials(webhook)
@@ -54,13 +59,14 @@ def deliver(store: Store, webhook: Webhook) -> None:
         try:
             post(url, key, message, body)
         except Undelivered as error:
-            retry = store.now() + min(2 ** min(attempts, 10), _LONGEST_PAUSE_SECONDS)
+            longest = _LONGEST_PAUSE_SECONDS * (60 if str(error).startswith(_REFUSED) else 1)
+            retry = store.now() + min(2 ** min(attempts, 20), longest)
             sql = "UPDATE outbox SET due = ?, attempts = attempts + 1, problem = ? WHERE id = ?"
             _change(store, sql, retry, str(error), message)
             if attempts == 0:
                 warn(f"An alert has not reached {name}, and will be sent again: {error}.")
-            return
-        _change(store, "DELETE FROM outbox WHERE id = ?", message)
+        else:
+            _change(store, "DELETE FROM outbox WHERE id = ?", message)
 
 
 def _change(store: Store, sql: str, *params: object) -> int:
@@ -96,7 +102,8 @@ def post(url: str, key: bytes | None, message: str, body: str) -> None:
     except urllib.error.HTTPError as error:
         error.close()
         if error.code != 410:  # Gone: the receiver asks not to be sent this again
-            raise Undelivered(f"the receiver answered {error.code}") from None
+            refused = 400 <= error.code < 500 and error.code not in (408, 429)
+            raise Undelivered(f"{_REFUSED if refused else 'the receiver answered'} {error.code}") from None
     except (OSError, ValueError, http.client.HTTPException) as error:
         cause = getattr(error, "reason", error)
         raise Undelivered(f"the receiver could not be reached ({type(cause).__name__})") from None

@@ -1,6 +1,7 @@
 """One record of the log."""
 
 from datetime import UTC, datetime
+from decimal import Decimal
 from typing import Any
 
 import msgspec
@@ -13,7 +14,13 @@ from shutgate.store import Receipt, Transaction
 Logged = dict[str, Any]
 
 _ALWAYS = ("seq", "time", "event", "run_id", "agent", "tenant", "tool", "outcome", "reason", "policy", "commit")
-_decode = msgspec.json.Decoder(dict[str, Any]).decode
+
+
+def _fraction(digits: str) -> float | Decimal:
+    return Decimal(digits) if len(digits) > 15 and repr(float(digits)) != digits else float(digits)
+
+
+_decode = msgspec.json.Decoder(dict[str, Any], float_hook=_fraction).decode
 
 
 class Stamp(Struct, frozen=True, gc=False):
@@ -69,4 +76,8 @@ def read(seq: int, body: str, digest: bytes) -> Logged:
 
 
 def seconds(logged: Logged) -> float:
-    return datetime.fromisoformat(logged["time"]).timestamp() if logged["time"] else 0.0
+    """0 for a record that has been damaged."""
+    try:
+        return datetime.fromisoformat(logged["time"]).timestamp()
+    except (TypeError, ValueError):
+        return 0.0

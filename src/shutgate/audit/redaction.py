@@ -1,8 +1,9 @@
 """What the log keeps of a call: names, values that passed a closed condition, and keyed digests of the rest."""
 
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from hashlib import blake2b
+from itertools import islice
 from typing import Any
 from weakref import WeakKeyDictionary
 
@@ -78,8 +79,9 @@ class Redactor:
         return kept
 
     def _hide(self, value: Json) -> Json:
-        if type(value) is list and len(value) <= _MOST_ITEMS:
-            return [self.digest(item) for item in value]  # so that one recipient of several can be searched for
+        """For a list or an object, the whole and then its first leaves, so that one recipient can be searched for."""
+        if type(value) is list or type(value) is dict:
+            return [self.digest(each) for each in (value, *islice(_leaves(value), _MOST_ITEMS))]
         return self.digest(value)
 
     def _keeper(self, c: Condition) -> Callable[[Json], Json] | None:
@@ -102,11 +104,19 @@ class Redactor:
 
     def _items(self, keep: Callable[[Json], Json] | None) -> Callable[[Json], Json]:
         return lambda items: (
-            self.digest(items) if len(items) > _MOST_ITEMS else items if keep is None else list(map(keep, items))
+            self._hide(items) if len(items) > _MOST_ITEMS else items if keep is None else list(map(keep, items))
         )
 
     def _fields(self, plan: dict[str, Callable[[Json], Json] | None]) -> Callable[[Json], Json]:
         return lambda fields: {k: v if (keep := plan[k]) is None else keep(v) for k, v in fields.items()}
+
+
+def _leaves(value: Json) -> Iterator[Json]:
+    if type(value) is list or type(value) is dict:
+        for item in value.values() if type(value) is dict else value:
+            yield from _leaves(item)
+    else:
+        yield value
 
 
 def _resolved(path: str) -> str:

@@ -3,6 +3,7 @@
 import functools
 import logging
 import os
+import signal
 import sys
 import time
 from collections.abc import Callable, Iterator
@@ -35,8 +36,9 @@ class Failure(Exception):
 
 
 class Invocation:
-    def __init__(self, policy_path: str, store: str | None, as_json: bool) -> None:
-        self.policy_path = policy_path
+    def __init__(self, policy_path: str | None, store: str | None, as_json: bool) -> None:
+        self.policy_path = policy_path or POLICY_NAME
+        self._policy_named = bool(policy_path)
         self.given_store = store
         self.json = as_json
 
@@ -65,6 +67,10 @@ class Invocation:
             policy = self.policy()
         with self.store(create) as store:
             desk = Desk(store, policy)
+            if policy and not self._policy_named and (self.given_store or os.environ.get("SHUTGATE_STORE")):
+                # The working folder may hold another project's policy, which must not say who the operators are.
+                stored = Desk(store, None)
+                desk = stored if stored.policy and stored.policy.source.path != policy.source.path else desk
             yield desk
             sys.stdout.flush()
             Courier(store).flush(desk.policy.rules.alerts.webhooks if desk.policy else ())
@@ -81,7 +87,7 @@ def command(function: Callable[..., int | None]) -> click.Command:
     """Makes a command of a function that takes an Invocation and its own options, and may return an exit code."""
 
     @functools.wraps(function)
-    def invoke(policy_path: str, store: str | None, as_json: bool, **options: Any) -> None:
+    def invoke(policy_path: str | None, store: str | None, as_json: bool, **options: Any) -> None:
         invocation = Invocation(policy_path, store, as_json)
         # A command says in its own output what it has done; one that serves calls `show_warnings`.
         logging.getLogger("shutgate").addHandler(logging.NullHandler())
@@ -96,7 +102,10 @@ def command(function: Callable[..., int | None]) -> click.Command:
             invocation.fail("An argument or the terminal is not UTF-8. Set LANG to a UTF-8 locale.", BAD_USAGE)
         except BrokenPipeError:  # as in `shutgate log | head`
             os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
-            code = 0
+            code = 128 + signal.SIGPIPE  # not 0: the verdict that was cut off may have been a bad one
+        except OSError as error:
+            complain(f"{error.filename or 'Input or output failed'}: {error.strerror or type(error).__name__}.")
+            code = BAD_USAGE
         sys.exit(code or 0)
 
     made = click.command()(invoke)
@@ -104,7 +113,6 @@ def command(function: Callable[..., int | None]) -> click.Command:
         click.Option(
             ["--policy", "policy_path"],
             envvar="SHUTGATE_POLICY",
-            default=POLICY_NAME,
             metavar="FILE",
             help=f"The policy. Default: SHUTGATE_POLICY, or ./{POLICY_NAME}.",
         ),

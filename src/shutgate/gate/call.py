@@ -1,6 +1,7 @@
 """One tool call, from its decision to its result."""
 
 from collections.abc import Sequence
+from itertools import product
 from typing import TYPE_CHECKING, Any, TypedDict
 
 from msgspec.structs import replace
@@ -11,6 +12,7 @@ from shutgate.gate.context import RunContext
 from shutgate.gate.edition import Edition
 from shutgate.limits.counters import StoredCounters
 from shutgate.policy.arguments import BadArguments, copy_arguments
+from shutgate.policy.caller import plain_text
 from shutgate.policy.coherence import USER
 from shutgate.policy.decision import Decision, deny
 from shutgate.policy.evaluator import UNCOMPARED
@@ -54,7 +56,7 @@ class Call:
     ) -> None:
         self.keeper = keeper
         self.context = context
-        self.tool = tool
+        self.tool: str = tool if type(tool) is str else plain_text(tool)
         self.decision = UNDECIDED
         self.started = keeper.store.now()
         self._fingerprint = fingerprint
@@ -145,19 +147,20 @@ class Call:
 
     def _consult_approvals(self, tx: Transaction, options: Sequence[Option]) -> tuple[Option, Decision]:
         rules, first, key = self.edition.policy.rules, options[0], self._key()
-        approval = approvals.standing(tx, key)
-        if approval and approval.state == "rejected":
-            detail = f"A person rejected this call; do not repeat it. That holds until {format_time(approval.expires)}."
-            return first, Decision("deny", "approval_rejected", detail, first.decision.rule, approval.id)
-        if approval and approval.answerer:
-            # Whoever approved must still be entitled to: the policy may have changed since.
-            for option in options:
-                if approval.answerer.may_answer(rules, option.permit.grant, self.access.user):
-                    approvals.end(tx, approval, "used")
-                    return option, _approved(option, approval.id)
-            approvals.end(tx, approval, "expired")
-            approval = None
-        approval_id = approval.id if approval else self._ask(tx, key, options)
+        standing = approvals.standing(tx, key)
+        if rejected := next((each for each in standing if each.state == "rejected"), None):
+            detail = f"A person rejected this call; do not repeat it. That holds until {format_time(rejected.expires)}."
+            return first, Decision("deny", "approval_rejected", detail, first.decision.rule, rejected.id)
+        for approval, option in product(standing, options):
+            # Whoever approved must be entitled to now: the policy, or the roles selected, may have changed since.
+            if approval.answerer and approval.answerer.may_answer(
+                rules, option.permit.grant.approvers, self.access.user
+            ):
+                approvals.use(tx, approval)
+                return option, _approved(option, approval.id)
+        approval_id = next((each.id for each in standing if each.state == "pending"), None) or self._ask(
+            tx, key, options
+        )
         if approval_id is None:
             detail = f"This agent already has {approvals.MOST_PENDING} approvals waiting; try again once some end."
             return first, deny("limit_exceeded", detail, first.decision.rule)

@@ -108,6 +108,7 @@ class Chores:
         self._store.write(sweep)
         if not edition.invalid:
             counters.clean_up(self._store, edition.policy)
+            self._courier.forget_others(edition.alarm.settings.webhooks)
 
     def _after_fork(self) -> None:
         """Threads do not cross a fork, and their locks may have been held. The child's first call starts anew."""

@@ -14,8 +14,7 @@ from shutgate.blocks import Block, Kind, Target
 from shutgate.gate.tokens import SHORTEST_TOKEN, Tokens
 from shutgate.policy.errors import PolicyError
 from shutgate.policy.evaluator import Policy
-from shutgate.policy.patterns import matches
-from shutgate.policy.scope import wildcards_over
+from shutgate.policy.patterns import matches, wildcards_over
 from shutgate.policy.source import STORE_NAME
 from shutgate.store import Store, Transaction
 from shutgate.text import did_you_mean, listing
@@ -24,8 +23,13 @@ T = TypeVar("T")
 
 
 def store_location(policy_path: str, given: str | os.PathLike[str] | None = None) -> str:
-    beside = os.path.join(os.path.dirname(os.path.abspath(policy_path)), STORE_NAME)
-    return os.fspath(given or os.environ.get("SHUTGATE_STORE") or beside)
+    if named := given or os.environ.get("SHUTGATE_STORE"):
+        return os.fspath(named)
+    # A policy reached through a link shares the store that its real file already has, and so its blocks.
+    beside, real = (
+        os.path.join(os.path.dirname(f(policy_path)), STORE_NAME) for f in (os.path.abspath, os.path.realpath)
+    )
+    return real if os.path.isdir(real) and not os.path.isdir(beside) else beside
 
 
 def account_name() -> str:
@@ -134,7 +138,9 @@ class Desk:
         access = policy.access(request.caller)
         verdict = policy.decide(request.tool, access, approval.arguments or {}, self.store.now(), blocks=False)
         permits = [option.permit for option in verdict.options] or filter(None, [verdict.permit])
-        return any(by.may_answer(policy.rules, permit.grant, request.caller.user) for permit in permits)
+        # With its grant gone the call cannot run, and the request as it was made says who may clear it away.
+        named = [permit.grant.approvers for permit in permits] or [request.approvers]
+        return any(by.may_answer(policy.rules, approvers, request.caller.user) for approvers in named)
 
     def answer(self, approval_id: str, by: Answerer, approve: bool, note: str | None = None) -> Approval:
         """Returns the approval as it was asked. Raises ApprovalError if it has ended, or is not theirs to answer."""
@@ -142,9 +148,7 @@ class Desk:
         if not self.may_answer(approval, by):
             named = approval.request.approvers
             who = listing(sorted(named)) if named else "an operator other than the call's own user"
-            raise ApprovalError(
-                f"{by.name} may not answer {approval_id}: it takes {who}, under a grant still in force."
-            )
+            raise ApprovalError(f"{by.name} may not answer {approval_id}: it takes {who}.")
         if not self.act(lambda tx, alarm: approvals.answer(tx, alarm.stamp, approval, by, approve, note)):
             raise ApprovalError(f"{approval_id} has just been answered by someone else, or has expired.")
         self.store.scrub()

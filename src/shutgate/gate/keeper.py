@@ -89,7 +89,9 @@ class Keeper:
             deadline = time.monotonic() + context.wait_seconds
             while pause := _pause(call, deadline):
                 time.sleep(pause)
-                if self._answered(call):
+                if (state := self._approval_state(call)) == "expired":
+                    break
+                if state != "pending":
                     self._decide(call, self.store.now())
         return call
 
@@ -104,7 +106,9 @@ class Keeper:
             deadline = time.monotonic() + context.wait_seconds
             while pause := _pause(call, deadline):
                 await asyncio.sleep(pause)
-                if await asyncio.to_thread(self._answered, call):
+                if (state := await asyncio.to_thread(self._approval_state, call)) == "expired":
+                    break
+                if state != "pending":
                     await self._adecide(call)
         return call
 
@@ -184,12 +188,12 @@ class Keeper:
         except StoreError as failure:
             self.unavailable(failure)
 
-    def _answered(self, call: Call) -> bool:
+    def _approval_state(self, call: Call) -> approvals.State | None:
         try:
             approval = approvals.get(self.store, call.decision.approval_id or "", arguments=False)
         except StoreError:
-            return True  # deciding again gives the refusal
-        return approval is None or approval.state != "pending"
+            return None  # deciding again gives the refusal
+        return approval.state if approval else None
 
 
 def _pause(call: Call, deadline: float) -> float:

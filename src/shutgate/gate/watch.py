@@ -7,7 +7,7 @@ from shutgate.audit.redaction import Redactor
 from shutgate.gate.edition import Edition
 from shutgate.policy.errors import PolicyError, Problem
 from shutgate.policy.evaluator import Policy
-from shutgate.policy.source import Source
+from shutgate.policy.source import Source, lock_path
 
 SETTLE_SECONDS = 0.7  # half a file can be valid and permit more than the whole, so an edit must first stand still
 _TRUSTED_SECONDS = 1.0  # after which a call looks for itself, in case the process was frozen or the chores are late
@@ -59,6 +59,12 @@ class Watch:
         try:
             if not isinstance(seen, Source):
                 raise PolicyError(seen)
+            last = self.edition.policy.source
+            if seen.lock is None and last.lock is not None and seen.policy == last.policy:
+                # Without it, unreviewed and changed tools would pass.
+                raise PolicyError(
+                    [Problem(lock_path(self._path), 1, 1, "The lock is gone.", "Restore it, or restart.")]
+                )
             return Edition(Policy(seen, store=self._store_folder), self._redactor)
         except Exception as error:  # whatever went wrong, the old policy must not stay in force
             if not isinstance(error, PolicyError):

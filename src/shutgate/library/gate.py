@@ -5,10 +5,11 @@ from collections.abc import Callable, Iterable, Mapping
 from contextvars import ContextVar
 from typing import Any, Literal, Self, TypeVar
 
-from shutgate.approvals import Answerer
+from shutgate.approvals import Answerer, ApprovalError
 from shutgate.gate.context import RunContext
 from shutgate.gate.keeper import Keeper
 from shutgate.library.run import Frame, Run
+from shutgate.policy.caller import plain_text
 from shutgate.policy.coherence import USER
 from shutgate.policy.source import POLICY_NAME
 
@@ -45,7 +46,7 @@ class Gate:
         outer = self.current_run()
         if wait is None:
             wait = outer.context.wait_seconds if outer else 0.0
-        if not wait >= 0:
+        if not isinstance(wait, int | float) or not wait >= 0:
             raise ValueError("`wait` must be a number of seconds, 0 or more.")
         context = RunContext(
             agent=agent,
@@ -104,7 +105,9 @@ class Gate:
         await asyncio.to_thread(self.close)
 
     def _answer(self, approval_id: str, by: str | None, token: str | None, approve: bool, note: str | None) -> None:
-        desk = self.keeper.desk()
+        if not isinstance(approval_id, str) or not all(isinstance(each, str | None) for each in (by, token, note)):
+            raise ApprovalError("The id (`decision.approval_id`), `by`, `token` and `note` must be strings.")
+        desk, by = self.keeper.desk(), plain_text(by)
         request = desk.pending(approval_id).request
         as_user = by is not None and by == request.caller.user and USER in (request.approvers or ())
         desk.answer(approval_id, Answerer(by, "user") if by and as_user else desk.answerer(token, by), approve, note)

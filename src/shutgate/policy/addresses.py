@@ -31,14 +31,16 @@ def split_url(url: str) -> tuple[str, str, str] | None:
 
 
 def on_host(url: str, hosts: Collection[str], schemes: Collection[str]) -> bool | None:
-    """None when the text is not plainly a URL."""
+    """None when the text is not plainly a URL, or reaches a listed host by another scheme or port."""
     parts = split_url(url)
     if parts is None:
         return None
     scheme, host, port = parts
     ports = (f":{port}",) if port else ("", f":{_DEFAULT_PORTS.get(scheme)}")
     names = [host, *(f"*{host[index:]}" for index, char in enumerate(host) if char == ".")]
-    return scheme in schemes and any(name + suffix in hosts for name in names for suffix in ports)
+    if scheme in schemes and any(name + suffix in hosts for name in names for suffix in ports):
+        return True
+    return None if any(re.sub(r":[0-9]+$", "", listed) in names for listed in hosts) else False
 
 
 def email_domain(address: str) -> str | None:

@@ -33,9 +33,15 @@ class Caller(Struct, frozen=True, gc=False):
         return cls.of(**context)
 
 
+def plain_text(value: Any) -> Any:
+    """A member of a string enum, or any other kind of string, as a plain one."""
+    return str.__str__(value) if isinstance(value, str) else value
+
+
 def claim(field: str, value: object) -> str | None:
     if value is None:
         return None
+    value = plain_text(value)
     if type(value) is not str or not 0 < len(value) <= MAX_NAME_LENGTH or not value.isprintable():
         raise BadCaller(f"The {field} must be a string of 1 to {MAX_NAME_LENGTH} printable characters.")
     return value

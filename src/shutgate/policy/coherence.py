@@ -1,9 +1,11 @@
 """Checks that span several parts of a policy: contradictions, and names that lead nowhere."""
 
 from collections.abc import Collection, Iterable, Iterator
+from itertools import chain
 
 from shutgate.policy.errors import Problem
 from shutgate.policy.model import Grant, Place, Rules
+from shutgate.policy.patterns import wildcards_over
 from shutgate.policy.shapes import Reading
 from shutgate.text import did_you_mean
 
@@ -17,6 +19,7 @@ def check_rules(rules: Rules, reading: Reading) -> None:
         for grants in (role.allowlist, role.writes, role.routes):
             check_list(grants, reading)
     _check_names_agree(rules, reading)
+    _check_wildcards(rules, reading)
     _check_tokens_differ(rules, reading)
     if rules.operators and USER in rules.operators:
         reading.report(rules.operators[USER].at, "`user` means the end user in `approvers`.", "Rename this operator.")
@@ -82,6 +85,20 @@ def _check_names_agree(rules: Rules, reading: Reading) -> None:
         elif first_role is None and role is not None:
             problem = f"`{grant.name}` is granted to this role and to everyone on line {first.at.line}."
             reading.report(grant.at, problem, "Keep one, or the looser would undo the stricter.")
+
+
+def _check_wildcards(rules: Rules, reading: Reading) -> None:
+    held: dict[str, list[tuple[str | None, Grant]]] = {}
+    for role, grant in rules.grants():
+        if grant.kind == "read" and grant.name.endswith("*"):
+            held.setdefault(grant.name, []).append((role, grant))
+    for role, narrow in chain(*held.values()):
+        if narrow.args is None and narrow.expires is None and not narrow.limits and not narrow.after:
+            continue
+        for other, broad in chain(*(held.get(name, ()) for name in wildcards_over(narrow.name[:-2]))):
+            if role == other or None in (role, other):
+                problem = f"`{broad.name}` on line {broad.at.line} grants these tools without these restrictions."
+                reading.report(narrow.at, problem, "Name the tools exactly, since no wildcard covers a named tool.")
 
 
 def _check_tokens_differ(rules: Rules, reading: Reading) -> None:

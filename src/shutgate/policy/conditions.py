@@ -68,7 +68,7 @@ class Compiler:
             match = compile_pattern(c.matches)
             yield lambda value, _: match(value.encode()) is not None if type(value) is str else None
         if c.under is not None:
-            ground, roots, writing = self._ground, self._ground.roots(c.under), self._writing
+            ground, roots, writing = self._ground, c.under, self._writing
             yield lambda value, _: ground.contains(roots, value, writing) if type(value) is str else None
         if (hosts := c.host) is not None:
             yield lambda value, _: on_host(value, hosts, c.schemes) if type(value) is str else None

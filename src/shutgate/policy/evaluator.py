@@ -10,7 +10,7 @@ from msgspec import Struct
 
 from shutgate.policy import features
 from shutgate.policy.arguments import BadArguments, copy_arguments, is_simple
-from shutgate.policy.caller import MAX_NAME_LENGTH, BadCaller, Caller, is_incident
+from shutgate.policy.caller import MAX_NAME_LENGTH, BadCaller, Caller, is_incident, plain_text
 from shutgate.policy.coherence import dangling
 from shutgate.policy.decision import Decision, deny
 from shutgate.policy.document import decode
@@ -18,9 +18,9 @@ from shutgate.policy.errors import PolicyError, Problem
 from shutgate.policy.lock import Lock, parse_lock
 from shutgate.policy.model import Grant, Limit, ListedBlock, Place
 from shutgate.policy.paths import Ground
-from shutgate.policy.patterns import matches
+from shutgate.policy.patterns import matches, wildcards_over
 from shutgate.policy.permits import Permit, Verdict, refuse
-from shutgate.policy.scope import SCOPE_FILE, Scope, wildcards_over
+from shutgate.policy.scope import SCOPE_FILE, Scope
 from shutgate.policy.source import STORE_NAME, Source, digest_of, lock_path, read_rules, shown_path
 from shutgate.policy.values import Arguments
 from shutgate.text import format_time, listing, mention
@@ -132,9 +132,9 @@ class Policy:
         try:
             entry = access.entries[tool]
         except (KeyError, TypeError):
-            if type(tool) is not str or not 0 < len(tool) <= MAX_NAME_LENGTH:
+            if not _is_name(tool):
                 return _BAD_NAME
-            entry = self.entry(tool, access)
+            entry = self.entry(plain_text(tool), access)
         if entry.blocks and blocks and (block := _in_force(entry.blocks, now)):
             return self._blocked(tool, block)
         if incident and tool in self.writes:
@@ -150,27 +150,35 @@ class Policy:
 
     def decide_route(self, route: str, access: Access, now: float) -> Verdict:
         """Whether the caller holds a grant of a model route."""
-        if type(route) is not str or not 0 < len(route) <= MAX_NAME_LENGTH:
+        if not _is_name(route):
             return _BAD_NAME
         if access.refusal:
             return access.refusal
         permits = self._held(self._routes.get(route, ()), route, access)
+        if not permits:
+            return _no_route(route)
+        return self.route_refusal(route, now) or self._weigh(route, permits, access, _NO_ARGUMENTS, now, ())
+
+    def route_refusal(self, route: str, now: float) -> Verdict | None:
+        """Why nobody can use this route now, if that is so."""
         defined = self.rules.routes.get(route)
-        if not permits or defined is None or defined.provider not in self.rules.providers:
-            detail = f"The model {mention(route, 'asked for')} is not a route granted to this caller."
-            return refuse("route_not_allowed", detail)
+        if defined is None or defined.provider not in self.rules.providers:
+            return _no_route(route)
         if defined.expires is not None and now >= defined.expires:
             detail = f"The route `{route}` expired at {format_time(defined.expires)}; it needs renewing."
             return refuse("grant_expired", detail, self.rule(defined.at))
-        return self._weigh(route, permits, access, _NO_ARGUMENTS, now, ())
+        return None
+
+    def blocked(self, name: str, now: float) -> Verdict | None:
+        """The refusal, if `incident_blocklist` covers this name now."""
+        block = _in_force(self._listed_blocks(name), now)
+        return self._blocked(name, block) if block else None
 
     def decide_feature(self, name: str, access: Access, args: Arguments, now: float) -> Verdict:
         """For a name such as `fs.resources/read`, with the resource's URI or the prompt's name in `args`."""
         server_name, _, feature = name.partition(".")
-        if block := _in_force(self._listed_blocks(name), now):
-            return self._blocked(name, block)
-        if access.refusal:
-            return access.refusal
+        if refusal := self.blocked(name, now) or access.refusal:
+            return refusal
         server = self.rules.servers.get(server_name)
         if server and features.opens(server, feature, args.get("name")):
             return Verdict(Decision("allow", "policy_ok", "The server's entry opens this.", self.rule(server.at)))
@@ -180,9 +188,9 @@ class Policy:
 
     def offers(self, tool: str, access: Access, now: float, scopes: tuple[Scope, ...] = ()) -> bool:
         """Whether the caller holds a grant of the tool, so that it belongs in their list. Blocks are not weighed."""
-        if access.refusal or type(tool) is not str or not 0 < len(tool) <= MAX_NAME_LENGTH:
+        if access.refusal or not _is_name(tool):
             return False
-        entry = access.entries.get(tool) or self.entry(tool, access)
+        entry = access.entries.get(tool) or self.entry(plain_text(tool), access)
         return bool(_unexpired(entry.permits, now)) and all(scope.grant(tool) for scope in scopes)
 
     def names(self, tool: str) -> bool:
@@ -299,6 +307,10 @@ class Policy:
         return refuse("incident_deny", f"{mention(tool, 'This tool')} is blocked{until}.", self.rule(block.at))
 
 
+def _is_name(name: object) -> bool:
+    return isinstance(name, str) and 0 < len(name) <= MAX_NAME_LENGTH
+
+
 def _read_lock(source: Source) -> tuple[Lock, tuple[Problem, ...]]:
     file = shown_path(lock_path(source.path))
     try:
@@ -322,6 +334,12 @@ def _tenant_problem(tenants: frozenset[str] | str | None, tenant: str | None) ->
     if tenant is None:
         return "must name one of its tenants"
     return None if tenants == "any" or tenant in tenants else "may not act for this tenant"
+
+
+def _no_route(route: str) -> Verdict:
+    return refuse(
+        "route_not_allowed", f"The model {mention(route, 'asked for')} is not a route granted to this caller."
+    )
 
 
 def _unreviewed(tool: str, exact: bool, rule: str) -> Verdict:

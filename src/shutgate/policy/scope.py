@@ -8,6 +8,7 @@ from shutgate.policy.document import from_python
 from shutgate.policy.errors import PolicyError, Problem
 from shutgate.policy.grammar.grants import READS
 from shutgate.policy.model import Grant
+from shutgate.policy.patterns import wildcards_over
 from shutgate.policy.shapes import Reading
 
 SCOPE_FILE = "only"  # stands for the file in errors and rules, where the line is the entry's position
@@ -17,7 +18,7 @@ class Scope:
     def __init__(self, entries: object) -> None:
         """Raises PolicyError unless `entries` is a list that an `allowlist` could hold."""
         try:
-            plain = copy_arguments({"only": list(entries) if isinstance(entries, set | frozenset) else entries})[1]
+            plain = copy_arguments({"only": entries})[1]
         except BadArguments as error:
             raise PolicyError([Problem(SCOPE_FILE, 1, 1, str(error))]) from None
         root = from_python(plain["only"])
@@ -35,8 +36,3 @@ class Scope:
     def grant(self, tool: str) -> Grant | None:
         """The entry that names the tool most exactly."""
         return next((self.grants[name] for name in (tool, *wildcards_over(tool)) if name in self.grants), None)
-
-
-def wildcards_over(tool: str) -> list[str]:
-    """Every `prefix.*` that a name falls under, the longest first."""
-    return [f"{tool[:index]}.*" for index in range(len(tool) - 2, 0, -1) if tool[index] == "."]

@@ -248,7 +248,9 @@ class Keys(Struct, frozen=True):
         values = {}
         for name, (key, item) in node.value.items():
             if name not in self.keys:
-                reading.report(key, f"`{name[:80]}` is not a known key here.", self._advice(name, reading))
+                # With a space missing after its colon, a key holds the value too, and that may be a secret.
+                shown = f"`{name}`" if re.fullmatch(r"[\w -]{1,32}", name) else "This"
+                reading.report(key, f"{shown} is not a known key here.", self._advice(name, reading))
             elif (value := reading.attempt(self.keys[name][0], item)) is not FAILED:
                 values[name] = value
         missing = [name for name in self.required if name not in node.value]

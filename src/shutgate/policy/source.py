@@ -28,7 +28,12 @@ class Source(Struct, frozen=True):
     def read(cls, path: str | os.PathLike[str]) -> "Source":
         path = os.path.abspath(path)
         lock = lock_path(path)
-        return cls(path, _read(path), _read(lock) if os.path.lexists(lock) else None)
+        if os.path.lexists(lock):
+            return cls(path, _read(path), _read(lock))
+        if os.path.islink(path) and os.path.lexists(lock_path(os.path.realpath(path))):
+            problem = "This is a link to a policy that has a lock, but no lock is beside the link."
+            raise PolicyError([Problem(shown_path(path), 1, 1, problem, "Link the lock too, or name the real file.")])
+        return cls(path, _read(path))
 
     @property
     def folder(self) -> str:

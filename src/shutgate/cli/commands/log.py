@@ -17,8 +17,10 @@ from shutgate.cli.output import OUTCOME_COLOURS, complain, emit, say
 from shutgate.policy.decision import Outcome, Reason
 from shutgate.policy.values import json_line
 from shutgate.store import Store
+from shutgate.text import did_you_mean
 
 _FOLLOW_SECONDS = 0.2
+_EVENTS = ("decision", "result", "approval_granted", "approval_rejected", "block", "unblock", "policy_loaded", "alert")
 _LINE = "{:>5}  {:<19}  {:<20}  {:<18}  {:<20}  {:<17}  {}"
 _HEADS = ("SEQ", "TIME (UTC)", "RUN", "AGENT/TENANT/USER", "TOOL", "WHAT", "DETAILS (# is a digested value)")
 _NOT_IN_DETAILS = {
@@ -40,7 +42,7 @@ _NOT_IN_DETAILS = {
 @click.option("--since", type=moment, metavar="TIME", help="From this UTC time, or this long ago (2h).")
 @click.option("--until", type=moment, metavar="TIME", help="Before this UTC time, or this long ago.")
 @click.option("--value", help="Only calls that had this argument value, whether it was kept or digested.")
-@click.option("--last", type=click.IntRange(min=0), metavar="N", help="Only the newest N.")
+@click.option("--last", type=click.IntRange(0, 10**9), metavar="N", help="Only the newest N.")
 @click.option("--follow", "-f", is_flag=True, help="Keep printing new records.")
 def log(invocation: Invocation, last: int | None, follow: bool, **filters: Any) -> None:
     """Print the audit log, oldest first."""
@@ -50,7 +52,8 @@ def log(invocation: Invocation, last: int | None, follow: bool, **filters: Any) 
         so_far = replace(query, before_seq=end + 1)
         found = search(store, so_far) if last is None else [*islice(search(store, so_far, True), last)][::-1]
         if not _print(found, invocation.json, heading=True) and not follow and not invocation.json:
-            complain(f"No record in {store.location} matches.")
+            typo = query.event and query.event not in _EVENTS and did_you_mean(query.event, _EVENTS)
+            complain(f"No record in {store.location} matches. {typo or ''}".strip())
         with suppress(KeyboardInterrupt):
             for batch in _follow(store, query, end) if follow else ():
                 _print(batch, invocation.json, heading=False)

@@ -66,12 +66,13 @@ _COMMON = Keys(
     misplaced={"incident_blocklist": "It belongs at the top level, beside `policy`."},
 )
 _ROLE = Keys(Role, GRANTS, section=True, misplaced={"limits": "Put limits on a grant, an agent or `policy`."})
+_TENANT = text("a tenant's name", r"[^*\x00-\x1f]{1,256}", "Name each tenant, or write `tenants: any`.")
 _AGENT = Keys(
     Agent,
     {
         "roles": (set_of(reference("role")), "The roles that this agent holds."),
         "tenants": (
-            word_or("any", set_of(LABEL)),
+            word_or("any", set_of(_TENANT)),
             "The tenants it may act for, or `any`. A single one is the default.",
         ),
         "token": (SECRET, "What it signs in with over HTTP."),

@@ -39,8 +39,8 @@ def _pattern(written: str, _: Reading) -> str:
 
 
 def _folder(written: str, _: Reading) -> str:
-    if not written or re.search(r"[\x00*]|\$\{", written):
-        raise ValueError(f"`{written[:80]}` is not a folder\nName the folder itself, with no `*` or `${{...}}`.")
+    if not written or re.search(r"[\x00*]|\$\{|^\$", written):
+        raise ValueError(f"`{written[:80]}` is not a folder\nName the folder itself, with no `*` or variable.")
     return written
 
 
@@ -51,6 +51,9 @@ class _Condition:
             raise Misfit(node, *_EMPTY)
         if node.value == "any":
             return Condition(at=at, optional=True)
+        if type(node.value) is list and any(type(item.value) is dict for item in node.value):
+            fix = "Remove the `- ` to make it a condition, or write `one_of:` for literal objects."
+            raise Misfit(node, "A bare list gives literal values, but this holds a mapping.", fix)
         if type(node.value) is not dict:
             return Condition(at=at, one_of=_VALUES.read(node, reading))
         return _build(at, reading.in_where, _PARTS.values(node, reading))

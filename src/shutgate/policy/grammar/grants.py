@@ -37,6 +37,16 @@ def _limit(at: Place, **keys: Any) -> Limit:
     return Limit(at=at, measure=measures[0], **keys)
 
 
+def _agreeing(limits: list[Limit]) -> tuple[Limit, ...]:
+    first: dict[object, Limit] = {}
+    for limit in limits:
+        other = first.setdefault((limit.measure, limit.argument, limit.per), limit)
+        if other.release_on_error != limit.release_on_error:
+            problem = f"This limit shares its counter with the one on line {other.at.line}."
+            raise Misfit(limit.at, problem, "Give both the same `release_on_error`.")
+    return tuple(limits)
+
+
 def _grant(kind: Literal["read", "write", "route"], at: Place, **keys: Any) -> Grant:
     if "other_args" in keys:
         keys.setdefault("args", {})
@@ -62,15 +72,20 @@ _LIMIT = Keys(
     },
     required=("per",),
 )
-LIMITS = (ListOf(_LIMIT, or_single=True), "Limits, all of which apply.")
+_LIMITS = ListOf(_LIMIT, _agreeing, or_single=True, if_empty=("`limits` is empty.", "Add one, or remove the key."))
+LIMITS = (Either(lambda node: node.value == [], ListOf(_LIMIT), _LIMITS), "Limits, all of which apply.")
 
+_NO_NAMES = ("`same` is empty.", "Name the arguments, or remove the key.")
 _EARLIER_TOOL = text("a tool's exact name", r"[^\s*]{1,256}", refers_to="tool")
 _PREREQUISITE = Entry(_EARLIER_TOOL, Keys(lambda at, name: Prerequisite(at=at, tool=name), {}))
 _DETAILED_PREREQUISITE = Keys(
     Prerequisite,
     {
         "tool": (_EARLIER_TOOL, "The tool that must have succeeded earlier in the run."),
-        "same": (ListOf(ARGUMENT, _sorted, or_single=True), "Arguments that must be equal in both calls."),
+        "same": (
+            ListOf(ARGUMENT, _sorted, or_single=True, if_empty=_NO_NAMES),
+            "Arguments that must be equal in both calls.",
+        ),
     },
     required=("tool",),
 )
