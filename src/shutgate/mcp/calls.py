@@ -105,7 +105,7 @@ async def _look_ahead(relay: "Relay", exchange: "Exchange", tool: str, mirrored:
     if tool in edition.policy.writes:
         await link.reach()
     try:
-        if request.modern and (link.server.url if sent is None else any(key.startswith(PARAM) for key in sent)):
+        if request.modern and (link.server.url if sent is None else PARAM in " ".join(sent)):
             schema = await catalogue.schema(link, name, request)
             mirrored |= mirror_arguments(schema, request.arguments.get("arguments"), sent)
         return await catalogue.fingerprint(link, name, request) if edition.policy.lock.pin(tool) else UNCOMPARED

@@ -3,6 +3,7 @@
 import base64
 import re
 from collections.abc import Iterator, Mapping
+from functools import lru_cache
 
 from shutgate.mcp.messages import (
     CAPABILITIES_KEY,
@@ -21,12 +22,19 @@ _NAMED_BY = {"tools/call": "name", "prompts/get": "name", "resources/read": "uri
 _TOKEN = re.compile(r"[!#$%&'*+.^_`|~0-9A-Za-z-]+")
 
 
-def mirror(message: Message) -> dict[str, str]:
+def mirror(message: Message) -> Mapping[str, str]:
     """For a message of the stateless protocol."""
-    headers = {VERSION: _encode(str(message.meta.get(VERSION_KEY))), METHOD: _encode(str(message.method))}
-    if type(name := message.arguments.get(_NAMED_BY.get(str(message.method), ""))) is str:
-        headers[NAME] = _encode(name)
-    return headers
+    method, version = message.method or "", str(message.meta[VERSION_KEY])
+    name = message.arguments.get(_NAMED_BY[method]) if method in _NAMED_BY else None
+    name = name if type(name) is str else None
+    return (_remembered if len(version) + len(method) + len(name or "") < 256 else _mirror)(version, method, name)
+
+
+def _mirror(version: str, method: str, name: str | None) -> Mapping[str, str]:
+    return {VERSION: _encode(version), METHOD: _encode(method)} | ({} if name is None else {NAME: _encode(name)})
+
+
+_remembered = lru_cache(1024)(_mirror)
 
 
 def check_mirror(request: Message, sent: Mapping[str, str]) -> None:
@@ -34,7 +42,7 @@ def check_mirror(request: Message, sent: Mapping[str, str]) -> None:
     meta = request.meta
     if type(meta.get(VERSION_KEY)) is not str or CAPABILITIES_KEY not in meta:
         raise Unreadable(f"`params._meta` needs `{VERSION_KEY}` and `{CAPABILITIES_KEY}`.", INVALID_PARAMS)
-    for header, value in mirror(request).items():
+    for header, value in mirror(request).items() - sent.items():
         if not _same(sent.get(header), value):
             raise Unreadable(f"The header `{header}` is missing, or does not match the body.", HEADER_MISMATCH)
 

@@ -6,6 +6,7 @@ for the answer to another request, and callers whose ids collide can share a ser
 
 import asyncio
 import itertools
+import time
 from collections.abc import Callable, Mapping
 
 from msgspec import UNSET
@@ -17,19 +18,19 @@ from shutgate.policy.model import Server
 from shutgate.text import format_duration
 
 _QUICK_SECONDS = 60  # for all but calls; long enough for `npx` to fetch a server
+_LOOK_SECONDS = 0.25
 _SLOW_METHODS = ("tools/call", "resources/read", "prompts/get")
 
 
 class _Waiting:
-    __slots__ = ("heard", "reply", "request", "sink", "subscribed", "timer")
+    __slots__ = ("heard_at", "reply", "request", "sink", "subscribed")
 
     def __init__(self, request: Message, sink: Sink | None, loop: asyncio.AbstractEventLoop) -> None:
         self.request = request
         self.sink = sink
         self.reply: asyncio.Future[Message] = loop.create_future()
-        self.heard = False
+        self.heard_at = time.monotonic()
         self.subscribed: object = None  # what the server has agreed to tell a subscription of
-        self.timer: asyncio.TimerHandle | None = None
 
 
 class Link:
@@ -44,6 +45,7 @@ class Link:
         self._ids = itertools.count(1)
         self._waiting: dict[int, _Waiting] = {}
         self._upstream: Upstream | None = None
+        self._watch: asyncio.TimerHandle | None = None
         self._closing: asyncio.Task[None] | None = None
 
     async def open(self, folder: str) -> None:
@@ -74,8 +76,7 @@ class Link:
         waiting = self._waiting[own] = _Waiting(request, sink, self._loop)
         try:
             self.send(Message(id=own, method=request.method, params=params), headers)
-            if request.method != "subscriptions/listen":
-                self._expect(waiting)
+            self._watch = self._watch or self._loop.call_later(_LOOK_SECONDS, self._look_for_silence)
             reply = await waiting.reply
         except (UpstreamError, asyncio.CancelledError):
             if request.method != "initialize":
@@ -83,8 +84,6 @@ class Link:
             raise
         finally:
             del self._waiting[own]
-            if waiting.timer:
-                waiting.timer.cancel()
         reply.id = request.id
         return reply
 
@@ -98,12 +97,12 @@ class Link:
         elif message.method == "notifications/progress":
             waiting = self._find(message.arguments.get("progressToken"))
             if waiting and waiting.sink and "progressToken" in waiting.request.meta:
-                waiting.heard, token = True, waiting.request.meta["progressToken"]
+                waiting.heard_at, token = time.monotonic(), waiting.request.meta["progressToken"]
                 waiting.sink(replace(message, params={**message.arguments, "progressToken": token}))
         elif SUBSCRIPTION_KEY in message.meta:
             if waiting := self._find(message.meta[SUBSCRIPTION_KEY]):
                 if message.method == "notifications/subscriptions/acknowledged":
-                    waiting.subscribed = message.arguments.get("notifications")
+                    waiting.subscribed = message.arguments.get("notifications") or {}
                 meta = {**message.meta, SUBSCRIPTION_KEY: waiting.request.id}
                 self._unasked(replace(message, params={**message.arguments, "_meta": meta}), waiting.sink)
         else:
@@ -139,17 +138,16 @@ class Link:
         calls = [waiting for waiting in self._waiting.values() if waiting.request.method in _SLOW_METHODS]
         return calls[0] if len(calls) == 1 else None
 
-    def _expect(self, waiting: _Waiting) -> None:
-        seconds = self.server.timeout
-        if waiting.request.method not in _SLOW_METHODS:
-            seconds = min(seconds, _QUICK_SECONDS)
-        waiting.timer = self._loop.call_later(seconds, self._overdue, waiting, seconds)
-
-    def _overdue(self, waiting: _Waiting, seconds: int) -> None:
-        if waiting.heard or self.owed:
-            waiting.heard = bool(self.owed)
-            self._expect(waiting)
-        elif not waiting.reply.done():
-            noise = " It has printed text that is not MCP." if self._upstream and self._upstream.noisy else ""
-            problem = f"The server `{self.name}` gave no answer within {format_duration(seconds)} (its `timeout`)."
-            waiting.reply.set_exception(UpstreamError(problem + noise))
+    def _look_for_silence(self) -> None:
+        """One timer for all requests. A subscription may be silent for ever, once it has been acknowledged."""
+        now, timeout = time.monotonic(), self.server.timeout
+        watched = [each for each in self._waiting.values() if each.subscribed is None and not each.reply.done()]
+        for waiting in watched:
+            seconds = timeout if waiting.request.method in _SLOW_METHODS else min(timeout, _QUICK_SECONDS)
+            if self.owed:
+                waiting.heard_at = now
+            elif now > waiting.heard_at + seconds:
+                noise = " It has printed text that is not MCP." if self._upstream and self._upstream.noisy else ""
+                problem = f"The server `{self.name}` gave no answer within {format_duration(seconds)} (its `timeout`)."
+                waiting.reply.set_exception(UpstreamError(problem + noise))
+        self._watch = self._loop.call_later(_LOOK_SECONDS, self._look_for_silence) if watched else None

@@ -52,14 +52,28 @@ class Message(Struct, kw_only=True, gc=False):
 
     @property
     def modern(self) -> bool:
-        return VERSION_KEY in self.meta
+        meta = self.params.get("_meta") if self.params else None
+        return type(meta) is dict and VERSION_KEY in meta
 
     def encode(self) -> bytes:
         """One line, without its end."""
-        fields = {"jsonrpc": "2.0", "id": self.id, "method": self.method, "params": self.params, "error": self.error}
-        present = {name: value for name, value in fields.items() if value is not UNSET}
-        data = encode_json({**present, "result": self.result} if self.result else present)
-        return data.replace(b"\n", b" ").replace(b"\r", b" ") if self.result else data
+        if not self.result:
+            return encode_json(_Plain("2.0", self.id, self.method, self.params, self.error))
+        return encode_json(_Result("2.0", self.id, self.result)).replace(b"\n", b" ").replace(b"\r", b" ")
+
+
+class _Plain(Struct, gc=False):
+    jsonrpc: str
+    id: object
+    method: object
+    params: object
+    error: object
+
+
+class _Result(Struct, gc=False):
+    jsonrpc: str
+    id: object
+    result: Raw
 
 
 Sink = Callable[[Message], None]

@@ -15,25 +15,26 @@ _AUTHORITY = re.compile(r"(?:\[([0-9a-f:.]+)\]|([a-z0-9._-]+))(?::[0-9]{1,5})?")
 
 
 def check_headers(request: Request) -> None:
-    """Joins repeated headers, as HTTP does, but for those where two values would leave the request in doubt."""
-    listed: list[tuple[bytes, bytes]] = request.scope["headers"]
-    size = len(request.scope["raw_path"]) + len(request.scope["query_string"])
-    for name, value in listed:
-        size += len(name) + len(value) + 4
+    if len(listed := request.scope["headers"]) != len(request.headers):
+        request.headers = _joined(listed)
+    names = b" ".join(request.headers)
+    if len(names) + sum(map(len, request.headers.values())) + len(request.path) > MOST_HEAD_BYTES:
+        raise Rejection(431, "request_too_large", f"The request's headers are over {MOST_HEAD_BYTES} bytes.")
+    for name in names.split() if b"shutgate" in names else ():
         # A misspelt Shutgate-Roles must not pass for none, which means all.
         if name.startswith(b"shutgate") and name not in CLAIMS:
             hint = did_you_mean(name.decode(), [claim.decode() for claim in CLAIMS])
             raise _bad(f"The header {mention(name.decode(), 'given')} is unknown. {hint}".strip())
-    if size > MOST_HEAD_BYTES:
-        raise Rejection(431, "request_too_large", f"The request's headers are over {MOST_HEAD_BYTES} bytes.")
-    if len(listed) == len(request.headers):
-        return
+
+
+def _joined(listed: list[tuple[bytes, bytes]]) -> dict[bytes, bytes]:
+    """Repeated headers are joined, as HTTP has it, but for those where two values would leave the request in doubt."""
     values: dict[bytes, list[bytes]] = {}
     for name, value in listed:
         if name in values and name.startswith(_SINGLE):
             raise _bad(f"The header {mention(name.decode(), 'given')} is sent twice.")
         values.setdefault(name, []).append(value)
-    request.headers = {name: b", ".join(each) for name, each in values.items()}
+    return {name: b", ".join(each) for name, each in values.items()}
 
 
 class Hosts:

@@ -9,14 +9,14 @@ from shutgate.audit.records import note
 from shutgate.gate.context import RunContext
 from shutgate.gate.keeper import Keeper
 from shutgate.gate.tokens import Holder, Tokens
-from shutgate.policy.model import Rules
+from shutgate.policy.model import Agent, Operator, Rules
 from shutgate.server.checks import CLAIMS
 from shutgate.server.request import Rejection, Request
 from shutgate.server.tally import Row
 from shutgate.store import StoreError
 from shutgate.text import format_time
 
-_BELIEVED_SECONDS = 0.25  # secrets are read on a thread, and what was read holds this long
+_BELIEVED_SECONDS = 0.25  # how long a token that has been checked is taken as good
 _RECORD_EVERY_SECONDS = 600.0
 _MOST_RUNS = 1024
 _CHALLENGE = ((b"www-authenticate", b'Bearer realm="shutgate"'),)
@@ -26,14 +26,17 @@ class SignIn:
     def __init__(self, keeper: Keeper, counts: Row) -> None:
         self._keeper = keeper
         self._counts = counts
-        self._rules: Rules = keeper.watch.edition.policy.rules
-        self._tokens = Tokens(self._rules)
         self._believed: dict[bytes, Holder] = {}
-        self._believed_until = 0.0
+        self._follow(keeper.watch.edition.policy.rules)
         self._runs: dict[tuple[object, ...], RunContext] = {}
         self._told = self._tokens.problems()
         self._unrecorded = 0
         self._record_after = 0.0
+
+    def _follow(self, rules: Rules) -> None:
+        self._rules, self._tokens, self._believed_until = rules, Tokens(rules), 0.0
+        holders: list[Agent | Operator] = [*(rules.agents or {}).values(), *(rules.operators or {}).values()]
+        self._on_disk = any(holder.token and holder.token.path for holder in holders)
 
     async def agent(self, request: Request) -> RunContext:
         """The run of the agent whose token the request carries. Raises Rejection."""
@@ -58,12 +61,15 @@ class SignIn:
         """Whose token this is under the policy in force. It counts no failure."""
         rules, now = (await self._keeper.aedition()).policy.rules, time.monotonic()
         if rules is not self._rules:
-            self._rules, self._tokens, self._believed_until = rules, Tokens(rules), 0.0
+            self._follow(rules)
         if now > self._believed_until:
             self._believed, self._believed_until = {}, now + _BELIEVED_SECONDS
         believed, digest = self._believed, sha256(token).digest()
-        holder = believed.get(digest)
-        if not holder and (holder := await asyncio.to_thread(self._tokens.holder, token.decode(errors="replace"))):
+        if digest in believed:
+            return believed[digest]
+        text, tokens = token.decode(errors="replace"), self._tokens
+        holder = await asyncio.to_thread(tokens.holder, text) if self._on_disk else tokens.holder(text)
+        if holder:
             believed[digest] = holder
         return holder
 

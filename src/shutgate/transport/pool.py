@@ -6,6 +6,8 @@ It follows no redirect, keeps no cookie, takes no proxy from the environment and
 import asyncio
 import re
 import ssl
+import time
+from collections import deque
 from collections.abc import Callable, Mapping
 from functools import cache
 from typing import cast
@@ -34,7 +36,8 @@ class Pool:
         self._socket_path = socket_path
         self._target = quote((parts.path or "/") + (parts.query and f"?{parts.query}"), safe="%/:?=&@!$'()*+,;[]")
         self._headers = {"host": parts.netloc.encode("idna").decode(), "user-agent": USER_AGENT}
-        self._idle: dict[Reply, asyncio.TimerHandle] = {}
+        self._idle: deque[tuple[Reply, float]] = deque()  # and since when, oldest first
+        self._sweep: asyncio.TimerHandle | None = None
         self._closed = False
 
     async def send(self, method: str, headers: Mapping[str, str], body: bytes = b"") -> "Reply":
@@ -58,26 +61,27 @@ class Pool:
 
     def close(self) -> None:
         self._closed = True
-        for reply in list(self._idle):
-            self._drop(reply)
+        self._drop_idle(0.0)
 
     def _take(self) -> "Reply | None":
         while self._idle:
-            reply, timer = self._idle.popitem()
-            timer.cancel()
-            if not reply.transport.is_closing():
+            if not (reply := self._idle.pop()[0]).transport.is_closing():
                 return reply
         return None
 
     def _keep(self, reply: "Reply") -> None:
         if self._closed:
-            reply.transport.abort()
-        else:
-            self._idle[reply] = reply.loop.call_later(IDLE_SECONDS, self._drop, reply)
+            return reply.transport.abort()
+        self._idle.append((reply, time.monotonic()))
+        self._sweep = self._sweep or reply.loop.call_later(IDLE_SECONDS / 4, self._drop_idle, IDLE_SECONDS)
+        return None
 
-    def _drop(self, reply: "Reply") -> None:
-        self._idle.pop(reply).cancel()
-        reply.transport.abort()
+    def _drop_idle(self, seconds: float) -> None:
+        if self._sweep:
+            self._sweep.cancel()
+        while self._idle and time.monotonic() >= self._idle[0][1] + seconds:
+            self._idle.popleft()[0].transport.abort()
+        self._sweep = self._idle[0][0].loop.call_later(seconds / 4, self._drop_idle, seconds) if self._idle else None
 
     async def _connect(self) -> "Reply":
         loop, url = asyncio.get_running_loop(), self._url

@@ -45,7 +45,7 @@ class Mcp(Door):
         if server not in self.worker.keeper.watch.edition.policy.rules.servers:
             what = f"There is no server {mention(server, 'by that name')} in the policy. The path is /mcp/SERVER."
             raise Rejection(404, "not_found", what)
-        sent = {k.decode(): v.decode("latin-1") for k, v in request.headers.items() if k.startswith(b"mcp-")}
+        sent = {k.decode(): v.decode("latin-1") for k, v in request.headers.items() if k[:4] == b"mcp-"}
         context, session = sign_in.run(request, agent), None
         if SESSION in sent and not _names_stateless(sent):
             number = owner(sent[SESSION])
@@ -74,7 +74,7 @@ class Mcp(Door):
         try:
             request.expect_json()
             message = from_client(await request.body(MOST_CALL_BYTES))
-            if stateless := message.modern or _names_stateless(sent):
+            if stateless := _names_stateless(sent) or message.modern:
                 _check_stateless(message, sent, session)
         except (Unreadable, Rejection) as error:
             problem = error if isinstance(error, Unreadable) else Unreadable(error.message)
