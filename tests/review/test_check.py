@@ -9,6 +9,7 @@ from jsonschema import Draft202012Validator
 
 from shutgate import Policy
 from shutgate.policy.lock import Lock, Pin
+from shutgate.review.clients import Clients
 from shutgate.review.misspellings import misspellings
 from shutgate.review.mistakes import mistakes
 from shutgate.review.names import looks_like_write, runs_anything
@@ -39,7 +40,9 @@ def lock(project, **schemas):
 
 
 def missed(project, text=READY):
-    points = checklist(project.policy(text), StoreState(project.store), [], time.time(), print)
+    points = checklist(
+        project.policy(text), StoreState(project.store), Clients.of(str(project.folder)), time.time(), print
+    )
     return {point.number: point.status for point in points if point.status != "pass"}
 
 
@@ -158,6 +161,12 @@ agents: {bot: {tenants: any}}
         ("policy: {allowlist: [kb.read]}\nincident_blocklist: [browser.run]", None),
         ("servers: {s: {command: [s], env: {K: env:NOT_SET}}}", "env:NOT_SET is unset"),
         ("agents: {a: {token: env:SHORT}}", "fewer than 16 characters"),
+        ("policy: {writes: [a: {auto: true, approvers: [lead]}]}", "are never asked"),
+        ("agents: {a: {}}\ntests: [{tool: t, expect: deny}]", "passes whatever the grants say"),
+        (
+            "agents: {a: {}}\ntests: [{tool: t, expect: deny, reason: unknown_agent}]",
+            None,
+        ),
         (MODELS, None),
         (MODELS.replace("why: Tests, ", ""), "has no `why`"),
         (MODELS.replace("per: agent", "per: run"), "limited only by what the caller claims"),
@@ -172,7 +181,7 @@ agents: {bot: {tenants: any}}
 def test_common_mistakes_are_warned_of(project, monkeypatch, text, said):
     monkeypatch.setenv("SHORT", "abc")
     lock(project, find={"properties": {"q": {}}, "required": ["q"]})
-    found = [problem for _, problem, _ in mistakes(project.policy(text), None, time.time())]
+    found = [problem for _, problem, _ in mistakes(project.policy(text), None, Clients(), time.time())]
     assert [said in each for each in found] == ([True] if said else []), found
 
 
@@ -184,7 +193,10 @@ def test_a_grant_unused_for_30_days_is_warned_of(project):
             with gate.run() as run:
                 run.authorize(tool, {})
         policy = project.policy("policy: {allowlist: [used, used.long_ago, never, just.added]}")
-        unused = [[text.split("`")[1] for _, text, _ in mistakes(policy, store, start + d * 86400)] for d in (29, 31)]
+        unused = [
+            [text.split("`")[1] for _, text, _ in mistakes(policy, store, Clients(), start + d * 86400)]
+            for d in (29, 31)
+        ]
     assert unused == [[], ["used.long_ago", "never"]]
 
 

@@ -121,7 +121,7 @@ def growth(*edit, old=BASE, lock=LOCK):
         ("[gift, voucher]", "[gift]", "`cards` need no longer be a list in which no more than 1"),
         ("{kind: [gift, voucher]}", "{}", None),
         ("count: 1", "count: 2", "`cards` need no longer be"),
-        ("    - {calls: 200, per: run}\n", "", "the limit of 200 calls per run is removed"),
+        ("  limits:\n    - {calls: 200, per: run}\n", "", "the limit of 200 calls per run is removed"),
         ("approval_ttl: 1h", "approval_ttl: 2d", "An approval can be used for 2d"),
         ("usd: 50", "usd: 500", "is raised to $500 of model spend"),
         ("roles: [support]", "roles: [support, admin]", "`user.delete` is newly permitted"),
@@ -216,6 +216,30 @@ def test_tightening_is_no_growth(before, after):
 def test_the_lock_is_compared_too(servers, said):
     found = [each.what for each in growth(lock=servers)]
     assert any(said in what for what in found) if said else not found, found
+
+
+@pytest.mark.parametrize(
+    ("old", "before", "after", "said"),
+    [
+        ("allowlist: [t: {args: {x: {one_of: [1, null]}}}]", "null]", "null], optional: true", "absent or null"),
+        (
+            "writes: [t: {args: {x: {max: 5, optional: true}}, auto: {x: {max: 5}}}]",
+            "auto: {x: {max: 5}}",
+            "auto: true",
+            "always",
+        ),
+        ("allowlist: [crm.*: {limits: {calls: 1, per: run}}]", "crm.*", "crm.find", "leaves the count of `crm.*`"),
+        (
+            "allowlist: [t: {args: {x: {at_most: {count: 0, where: {host: [e.com], max_length: 15}}}}}]",
+            "[e.com]",
+            "[e.com, 'e.com:8443']",
+            "need no longer be",
+        ),
+    ],
+)
+def test_growth_that_is_easy_to_miss(old, before, after, said):
+    (found,) = growth(before, after, old=f"policy: {{{old}}}")
+    assert said in found.what
 
 
 def test_an_example_says_who_could_make_which_call():

@@ -46,7 +46,7 @@ def valid(maker, make):
 def answerers(policy, options, user):
     # An operator's proof is a token from `operators`, so without that section nobody has one.
     people = [a for a in ANSWERERS if a.proof == "account" or policy.rules.operators] + [Answerer("u1", "user")]
-    return {a for a in people for option in options if a.may_answer(policy.rules, option.permit.grant, user)}
+    return {a for a in people for option in options if a.may_answer(policy.rules, option.permit.grant.approvers, user)}
 
 
 def decided(policy, counters, call, commit=False):

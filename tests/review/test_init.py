@@ -3,7 +3,9 @@ import json
 import stat
 import subprocess
 import sys
+import threading
 import tomllib
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import pytest
 
@@ -87,8 +89,31 @@ def test_without_a_terminal_nothing_is_granted_and_secrets_still_reach_the_serve
     assert (seen["env"]["ANYTHING"], seen["env"]["PORT"]) == (SECRET, "8080")
     assert seen["argv"] == ["--api-key", f"{SECRET} $x"]
 
+    project.run("check", "--strict")
     again = project.json("init", "--from", ".mcp.json", "--write")
     assert (again["gated"], again["backup"]) == ([], None)
+
+
+def test_a_remote_server_is_listed_with_the_token_that_its_client_sends(project):
+    class Remote(BaseHTTPRequestHandler):
+        def do_POST(self):
+            request = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
+            result = {"protocolVersion": "2025-11-25", "capabilities": {}, "tools": TOOLS}
+            body = json.dumps({"jsonrpc": "2.0", "id": request.get("id"), "result": result}).encode()
+            signed_in = self.headers["Authorization"] == f"Bearer {SECRET}"
+            self.send_response((200 if "id" in request else 202) if signed_in else 401)
+            self.send_header("Content-Type", "application/json")
+            self.end_headers()
+            self.wfile.write(body * ("id" in request))
+
+    with ThreadingHTTPServer(("127.0.0.1", 0), Remote) as server:
+        threading.Thread(target=server.serve_forever, args=[0.01], daemon=True).start()
+        url = f"http://127.0.0.1:{server.server_port}/mcp"
+        configure(project, command=None, args=None, url=url, headers={"Authorization": f"Bearer {SECRET}"})
+        assert project.json("init", "--from", ".mcp.json", "--allow", "hub.environment")["servers"] == {"hub": 2}
+        project.run("lock", env={"HUB_TOKEN": SECRET})
+        assert "env:HUB_TOKEN is unset" in project.run("lock", code=1).stderr
+        server.shutdown()
 
 
 def test_a_person_picks_in_a_terminal(project):
@@ -214,6 +239,7 @@ def test_two_servers_never_share_a_variable_for_different_secrets(tmp_path):
         {"args": [f"--token={SECRET}"]},
         {"args": ["--password", SECRET]},
         {"args": ["-p", SECRET]},
+        {"args": ["admin", SECRET], "env": {"DB_PASSWORD": SECRET}},
         {"args": ["run", "-e", f"WHATEVER={SECRET}", "image"]},
         {"args": ["--header", f"Authorization: Bearer {SECRET}"]},
         {"args": ["--config", json.dumps({"apiKey": SECRET})]},
@@ -227,7 +253,7 @@ def test_two_servers_never_share_a_variable_for_different_secrets(tmp_path):
 )
 def test_a_literal_secret_never_reaches_the_policy(tmp_path, entry):
     _, (passed,), policy = adopted(tmp_path, {"command": "server", **entry})
-    assert len(passed) == 1 and SECRET not in policy and "1234" not in policy
+    assert passed and SECRET not in policy and "1234" not in policy
 
 
 @pytest.mark.parametrize(

@@ -104,6 +104,10 @@ def test_a_broken_line_is_named_with_its_place(line, said):
         list(read_trace(io.BytesIO(f'{{"tool": "a"}}\n{line}\n'.encode()), "t"))
 
 
+def test_an_empty_trace_does_not_pass(project):
+    assert "The trace is empty" in project.write(POLICY).run("replay", "-", "--strict", input="\n", code=2).stderr
+
+
 def test_the_airline_example(project):
     options = "--policy", AIRLINE / "shutgate.yaml"
     project.run("check", "--strict", *options)

@@ -65,7 +65,7 @@ class Maker:
         ]
 
     def after(self):
-        return [{"tool": tool, "same": self.pick([[], [], ["x"]])} for tool in self.some(TOOLS, 1)]
+        return [{"tool": tool} | self.maybe(0.3, same=lambda: ["x"]) for tool in self.some(TOOLS, 1)]
 
     def auto(self):
         return self.pick([True, False, {"x": self.condition()}, {"x": self.condition()}])

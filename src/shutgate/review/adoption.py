@@ -23,6 +23,7 @@ _REFERENCE = re.compile(r"\$\{(?:(?P<kind>env|input):)?(?P<name>[^{}:]+)(?::-(?P
 _HEEDED_BY_THE_GATE = re.compile(
     r"(PYTHON|LD_|DYLD_|SHUTGATE_|SSL_|GIT_|OTEL_).*|PATH|HOME|TMPDIR|.*_PROXY", re.IGNORECASE
 )
+_SHORTEST_SOUGHT = 6  # a secret from `env` may be on the command line too; a shorter one could be there by chance
 
 
 class Unsupported(Exception):
@@ -100,7 +101,8 @@ class Adopter:
         words, script = [self._located(word) for word in server.words], []
         # A policy's command holds no references, so a shell puts them in.
         for index, word in enumerate(words):
-            if "${" not in word and is_plain_word(word, words[index - 1] if index else ""):
+            known = any(len(value) >= _SHORTEST_SOUGHT and value in word for value in adopted.values.values())
+            if "${" not in word and not known and is_plain_word(word, words[index - 1] if index else ""):
                 script.append(shlex.quote(word))
             elif variable := self._needed(adopted, f"{adopted.name}_ARG_{index}", word):
                 env[variable] = f"env:{variable}"

@@ -4,13 +4,15 @@ import json
 import os
 import re
 import tomllib
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 import msgspec
 from msgspec import Struct
 
+from shutgate.policy.errors import PolicyError, Problem
 from shutgate.policy.lock import bad_json
+from shutgate.policy.source import shown_path
 from shutgate.policy.values import Json, parse_json
 from shutgate.review.files import read_text, trouble
 from shutgate.review.git import top_level
@@ -72,7 +74,7 @@ class ClientConfig(Struct):
 
     @property
     def is_toml(self) -> bool:
-        return self.path.endswith(".toml")
+        return self.path.lower().endswith(".toml")
 
     @property
     def project(self) -> str:
@@ -85,7 +87,29 @@ class ClientConfig(Struct):
         return (_repoint_toml if self.is_toml else _repoint_json)(self.text, reaches)
 
 
-def project_configs(folder: str) -> list[str]:
+class Clients(Struct):
+    """What the clients of a project are set to start, each with its config's path."""
+
+    servers: list[tuple[str, ClientServer]] = []
+    unreadable: list[Problem] = []
+
+    @classmethod
+    def of(cls, folder: str, named: Sequence[str] = ()) -> "Clients":
+        found = cls()
+        for path in dict.fromkeys(map(shown_path, [*map(os.path.abspath, named), *_project_configs(folder)])):
+            try:
+                found.servers += [(path, server) for server in read_config(path).servers if server.enabled]
+            except PolicyError as error:
+                found.unreadable += error.problems
+        return found
+
+    def supply(self, server: str, reference: str) -> bool:
+        """Whether a client gives this secret to the gate that it starts for this server."""
+        gates = (each for _, each in self.servers if each.gate_name == server)
+        return any(reference == f"env:{name}" for each in gates for name in (*(each.env or ()), *each.env_vars))
+
+
+def _project_configs(folder: str) -> list[str]:
     """Those in the policy's folder, and in each above it within its repository."""
     folders, top = [folder], top_level(folder)
     while top and os.path.realpath(folders[-1]).startswith(os.path.join(top, "")) and len(folders) < 64:

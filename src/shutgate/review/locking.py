@@ -11,7 +11,7 @@ from shutgate.policy.document import MAX_FILE_BYTES
 from shutgate.policy.evaluator import Policy
 from shutgate.policy.lock import Lock, Pin, bad_json
 from shutgate.policy.model import Server
-from shutgate.policy.scope import wildcards_over
+from shutgate.policy.patterns import wildcards_over
 from shutgate.policy.source import lock_path, shown_path
 from shutgate.policy.values import Json, canonical, parse_json
 from shutgate.review.files import read_text, trouble, write_file

@@ -6,6 +6,7 @@ from itertools import islice
 from shutgate.audit import index, records, snapshots
 from shutgate.audit.search import Query, search
 from shutgate.gate.tokens import Tokens
+from shutgate.policy.caller import Caller
 from shutgate.policy.diff.access import coverage
 from shutgate.policy.diff.conditions import ANY
 from shutgate.policy.diff.models import spend_limited
@@ -15,6 +16,7 @@ from shutgate.policy.model import Grant, Limit, Place, Rules
 from shutgate.policy.patterns import matches
 from shutgate.policy.secrets import Secret, SecretMissing
 from shutgate.policy.wording import describe_limit
+from shutgate.review.clients import Clients
 from shutgate.review.misspellings import Remark
 from shutgate.review.names import looks_like_write, runs_anything
 from shutgate.store import Store
@@ -23,15 +25,16 @@ from shutgate.text import did_you_mean, format_time, listing
 UNUSED_DAYS = 30
 
 
-def mistakes(policy: Policy, store: Store | None, now: float) -> Iterator[Remark]:
+def mistakes(policy: Policy, store: Store | None, clients: Clients, now: float) -> Iterator[Remark]:
     yield from wildcards(policy)
     yield from writes_among_reads(policy)
     yield from unbounded_runners(policy)
     yield from _dead_grants(policy, now)
+    yield from _idle_tests(policy)
     yield from _idle_blocks(policy, now)
     yield from _routes(policy.rules, now)
     yield from _claimed_spend(policy.rules)
-    yield from _secrets(policy.rules)
+    yield from _secrets(policy.rules, clients)
     yield from _unused(policy, store, now) if store else ()
 
 
@@ -85,12 +88,26 @@ def _dead_grants(policy: Policy, now: float) -> Iterator[Remark]:
                 f"The grant of `{grant.name}` expired at {format_time(grant.expires)}.",
                 "Renew or remove it.",
             )
+        if grant.auto is True and grant.approvers:
+            yield (
+                grant.at,
+                f"`{grant.name}` has `auto: true`, so its `approvers` are never asked.",
+                "Remove one of them.",
+            )
         pin = policy.lock.pin(grant.name)
         needed = pin.input_schema.get("required") if pin and grant.args is not None and not grant.other_args else None
         for name in needed if type(needed) is list else ():
             if type(name) is str and name not in (grant.args or {}):
                 problem = f"`{grant.name}` requires `{name}`, which `args` does not name, so its calls are denied."
                 yield grant.at, problem, "Name it, or add `other_args: locked`."
+
+
+def _idle_tests(policy: Policy) -> Iterator[Remark]:
+    for test in policy.rules.tests:
+        refusal = policy.access(Caller(test.agent, test.tenant, test.user, test.roles)).refusal
+        if refusal and test.expect == "deny" and test.reason is None:
+            problem = f"This test is denied as `{refusal.decision.reason}`, so it passes whatever the grants say."
+            yield test.at, problem, "Name a caller that the policy knows, or give the `reason` that is meant."
 
 
 def _idle_blocks(policy: Policy, now: float) -> Iterator[Remark]:
@@ -144,15 +161,16 @@ def _claimed_spend(rules: Rules) -> Iterator[Remark]:
                 yield spend[0].at, problem, "Add a `usd` limit per `agent`, with `agents` listed, or a prepaid balance."
 
 
-def _secrets(rules: Rules) -> Iterator[Remark]:
-    held: list[tuple[Place, str, object]] = [(p.at, f"provider `{n}`", p.secret) for n, p in rules.providers.items()]
+def _secrets(rules: Rules, clients: Clients) -> Iterator[Remark]:
+    held: list[tuple[Place, str, Secret | None]] = [
+        (p.at, f"provider `{n}`", p.secret) for n, p in rules.providers.items()
+    ]
     for name, server in rules.servers.items():
-        held += [
-            (server.at, f"server `{name}`", s) for s in (server.secret, *server.env.values(), *server.headers.values())
-        ]
+        own = [s for s in (server.secret, *server.env.values(), *server.headers.values()) if isinstance(s, Secret)]
+        held += [(server.at, f"server `{name}`", s) for s in own if not clients.supply(name, s.reference)]
     held += [(hook.at, "webhook", secret) for hook in rules.alerts.webhooks for secret in (hook.url, hook.secret)]
     for at, owner, secret in held:
-        if isinstance(secret, Secret) and (cause := unset(secret)):
+        if secret and (cause := unset(secret)):
             yield at, f"The {owner} lacks a secret here: {cause}.", "Set it wherever the gate runs."
     places = {f"agent `{name}`": agent.at for name, agent in (rules.agents or {}).items()}
     places |= {f"operator `{name}`": operator.at for name, operator in (rules.operators or {}).items()}

@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable
 from typing import Literal
 
 from msgspec import Struct
@@ -11,11 +11,10 @@ from shutgate import blocks
 from shutgate.audit import index, verification
 from shutgate.policy.addresses import split_url
 from shutgate.policy.decision import Decision
-from shutgate.policy.errors import PolicyError
 from shutgate.policy.evaluator import Access, Policy
 from shutgate.policy.source import shown_path
 from shutgate.review import mistakes
-from shutgate.review.clients import ClientServer, project_configs, read_config
+from shutgate.review.clients import Clients, ClientServer
 from shutgate.review.names import looks_destructive
 from shutgate.store import Store
 from shutgate.text import format_duration, listing
@@ -42,7 +41,7 @@ class StoreState(Struct, frozen=True):
 
 
 def checklist(
-    policy: Policy, state: StoreState, clients: Sequence[str], now: float, progress: Callable[[int], None]
+    policy: Policy, state: StoreState, clients: Clients, now: float, progress: Callable[[int], None]
 ) -> list[Point]:
     probes = _probes(policy, now)
     results = {
@@ -117,18 +116,16 @@ def _writes(policy: Policy) -> _Result:
     return "pass", f"{writes if policy.writes else 'No write is granted.'} No read looks like a write.", ""
 
 
-def _no_bypass(policy: Policy, named: Sequence[str]) -> _Result:
-    paths = list(dict.fromkeys([*map(os.path.abspath, named), *project_configs(policy.source.folder)]))
-    try:
-        found = [(shown_path(path), s) for path in paths for s in read_config(shown_path(path)).servers if s.enabled]
-    except PolicyError as error:
-        return "unknown", f"A client's config cannot be read. {error.problems[0]}", "Mend it."
+def _no_bypass(policy: Policy, clients: Clients) -> _Result:
+    found = clients.servers
+    if clients.unreadable:
+        return "unknown", f"A client's config cannot be read. {clients.unreadable[0]}", "Mend it."
     if not found:
         evidence = "No MCP server is in the project's client configs, and calls made from code cannot be seen here."
         return "unknown", evidence, "Name a client's config with --client FILE."
     ways = [(f"`{server.name}` ({path}:{server.line})", path, _gated(server, policy)) for path, server in found]
     if direct := [(name, path) for name, path, gated in ways if gated is False]:
-        fix = f"Run `shutgate init --from {direct[0][1]} --write`."
+        fix = f"Run `shutgate init --from {direct[0][1]} --write`, or remove the server."
         return "fail", f"The client reaches {_some(name for name, _ in direct)} directly.", fix
     if unsure := [name for name, _, gated in ways if gated is None]:
         return "unknown", f"{_some(unsure)} may or may not be a gateway's address.", "Check where it leads."

@@ -32,7 +32,7 @@ def read_trace(
     file: IO[bytes], name: str, progress: Callable[[int], None] = lambda position: None
 ) -> Iterator[tuple[int, Traced]]:
     """Each call with its line. Raises PolicyError at the first line that is not one."""
-    number = position = 0
+    number = position = calls = 0
     while line := file.readline(MAX_BYTES + 1):
         number, position = number + 1, position + len(line)
         if number % _REPORT_EVERY == 0:
@@ -40,7 +40,10 @@ def read_trace(
         if len(line) > MAX_BYTES:
             raise PolicyError([Problem(name, number, 1, f"This line is over {MAX_BYTES >> 20} MiB.", _FORM)])
         if line := line.removeprefix(BOM_UTF8).rstrip():
+            calls += 1
             yield number, _call(line, name, number)
+    if not calls:  # as a failed export leaves it, which must not pass for a trace with no denials
+        raise PolicyError([Problem(name, 1, 1, "The trace is empty.", _FORM)])
 
 
 def _call(line: bytes, name: str, number: int) -> Traced:

@@ -10,6 +10,7 @@ from shutgate.cli.output import emit, progress, say
 from shutgate.policy.errors import Problem
 from shutgate.policy.expectations import failed_tests
 from shutgate.policy.source import shown_path
+from shutgate.review.clients import Clients
 from shutgate.review.misspellings import Remark, misspellings
 from shutgate.review.mistakes import mistakes
 from shutgate.review.readiness import Point, StoreState, checklist
@@ -23,19 +24,20 @@ _MARKS = {"pass": ("[x]", "green"), "fail": ("[ ]", "red"), "unknown": ("[?]", "
 @click.option("--min-score", type=click.IntRange(0, 8), default=0, metavar="N", help="Exit with 1 below this score.")
 @click.option(
     "--client",
-    "clients",
+    "configs",
     multiple=True,
     type=click.Path(exists=True, dir_okay=False),
     help="An MCP client's config to look through, besides the project's own. Repeatable.",
 )
-def check(invocation: Invocation, strict: bool, min_score: int, clients: tuple[str, ...]) -> int:
+def check(invocation: Invocation, strict: bool, min_score: int, configs: tuple[str, ...]) -> int:
     """Find errors and common mistakes, run the policy's tests, and score its readiness."""
     policy, now = invocation.policy(), time.time()
     file, failed = shown_path(policy.source.path), failed_tests(policy, now)
     problems = sorted([*policy.dangling(), *failed, *_placed(file, misspellings(policy))])
+    clients = Clients.of(policy.source.folder, configs)
     with ExitStack() as stack:
         state = _open_store(invocation, stack)
-        warnings = _placed(file, mistakes(policy, state.store, now))
+        warnings = _placed(file, mistakes(policy, state.store, clients, now))
         with progress("Checking", last_seq(state.store) if state.store else None) as update:
             points = checklist(policy, state, clients, now, update)
     score, tests = sum(point.status == "pass" for point in points), len(policy.rules.tests)

@@ -97,7 +97,7 @@ def _absolute(store: str) -> str:
 def _adopt(config: ClientConfig, path: str, report: _Report) -> list[Adopted]:
     adopter, adopted = Adopter(config, os.path.dirname(os.path.abspath(path)), os.environ), []
     for server in config.servers:
-        about = f"`{server.name}` ({config.path}:{server.line})"
+        about = f"`{server.name}`"
         if not server.enabled or server.gate_name:
             report.notes.append(f"{about} is {'already behind the gate' if server.enabled else 'disabled'}.")
             continue
@@ -154,7 +154,7 @@ def _list_tools(path: str, servers: list[Adopted], timeout: float, report: _Repo
         servers, locking.live_tools(reachable, policy.source.folder, timeout).values(), strict=True
     ):
         if variables := [f"`{name}`" for name in server.passed if name not in server.optional]:
-            where = "The client passes them on; set them yourself for `shutgate lock`."
+            where = "The client supplies that, but `shutgate lock` needs it from you."
             report.notes.append(f"`{server.name}` takes {listing(variables, 'and')} from the environment. {where}")
         if isinstance(tools, str):
             report.problems.append(f"{tools} Once that is mended, list its tools with `shutgate lock --all`.")

@@ -10,7 +10,7 @@ from shutgate.policy.diff.grants import Held, gaps, terms
 from shutgate.policy.diff.growth import Example, Gap, Growth
 from shutgate.policy.evaluator import Access, Policy
 from shutgate.policy.model import Grant, Role
-from shutgate.policy.scope import wildcards_over
+from shutgate.policy.patterns import wildcards_over
 from shutgate.text import listing
 
 
@@ -86,7 +86,10 @@ class _Comparison:
         if route := self._new.rules.routes.get(grant.name):
             rivals = self._general([grant.name], audience, route=True)
             if not rivals:
-                what = f"Data may be sent to `{route.provider}` by the route `{grant.name}`{terms(Held(grant))}."
+                standby = f", or on to its standby `{route.standby}`" if route.standby else ""
+                what = (
+                    f"Data may be sent to `{route.provider}` by the route `{grant.name}`{terms(Held(grant))}{standby}."
+                )
                 yield Growth(what, grant.at.line, True, audience.who)
             elif found := self._gaps(Held(grant), rivals):
                 yield _loosened(f"The route `{grant.name}`", grant, audience, found, None)

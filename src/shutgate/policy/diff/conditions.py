@@ -109,11 +109,8 @@ class Prover:
         return [value for value in values if value is not None and all(check(value, _NOBODY) for check in own)]
 
     def _inside(self, new: frozenset[str], old: frozenset[str]) -> bool:
-        # A new root must itself have been permitted: a write may name its own root even if that holds a secret.
         roots = self._ground.roots(old)
-        return all(
-            root in roots or self._ground.contains(roots, root, self._writing) for root in self._ground.roots(new)
-        )
+        return all(root in roots or self._ground.contains(old, root, False) for root in self._ground.roots(new))
 
     def _as_few(self, new: Condition, old: AtMost) -> bool:
         is_list = new.each is not None or bool(new.at_most)
@@ -146,7 +143,7 @@ def _judge_alike(a: Condition, b: Condition) -> bool:
 
 def _outline(c: Condition) -> tuple[object, ...]:
     kinds = {int if type(value) in NUMBERS else type(value) for value in map(parse_json, c.one_of or ())}
-    unset = [part is None for part in (c.matches, c.max_length, c.host, c.domain, c.each)]
+    unset = [part is None for part in (c.matches, c.max_length, c.domain, c.each)]
     bounded = c.min is not None or c.max is not None
     fields = None if c.fields is None else c.fields.keys()
-    return c.optional, kinds, unset, bounded, fields, c.under, c.same_as, c.at_most
+    return c.optional, kinds, unset, bounded, fields, c.host, c.schemes, c.under, c.same_as, c.at_most

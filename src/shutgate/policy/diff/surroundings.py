@@ -8,8 +8,7 @@ from shutgate.policy.diff.growth import Growth, grown
 from shutgate.policy.evaluator import Policy
 from shutgate.policy.features import opens
 from shutgate.policy.model import Alerts, Rules, Server
-from shutgate.policy.patterns import matches
-from shutgate.policy.scope import wildcards_over
+from shutgate.policy.patterns import matches, wildcards_over
 from shutgate.policy.secrets import Secret
 from shutgate.text import format_duration, format_time, listing
 
@@ -91,7 +90,7 @@ def exposed_files(old: Policy, new: Policy) -> Iterator[Growth]:
     for path in sorted(old._reading.secret_files - new._reading.secret_files):
         for _, grant in new.rules.grants():
             folders = [folder for condition in conditions_of(grant) for folder in condition.under or ()]
-            if folders and new.ground.contains(new.ground.roots(folders), path, False):
+            if folders and new.ground.contains(folders, path, False):
                 file = path.removeprefix(f"{new.source.folder}/")
                 yield grown(f"`{grant.name}` can reach `{file}`, which was protected as a secret.", grant.at)
 
