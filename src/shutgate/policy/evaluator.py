@@ -65,9 +65,9 @@ class Policy:
             problems += error.problems
         if problems:
             raise PolicyError(problems)
-        self.variables = self._reading.variables
+        self.variables, self.secret_files = self._reading.variables, self._reading.secret_files
         stores = [os.path.join(source.folder, STORE_NAME), store, os.environ.get("SHUTGATE_STORE")]
-        own = [source.path, lock_path(source.path), *self._reading.secret_files, *filter(None, stores)]
+        own = [source.path, lock_path(source.path), *self.secret_files, *filter(None, stores)]
         self.ground = Ground(source.folder, map(os.path.abspath, own))
         self._tools: dict[str, list[tuple[str | None, Grant]]] = {}
         self._routes: dict[str, list[tuple[str | None, Grant]]] = {}

@@ -87,7 +87,7 @@ def block_growth(old: Rules, new: Rules, now: float) -> Iterator[Growth]:
 
 def exposed_files(old: Policy, new: Policy) -> Iterator[Growth]:
     """No `under` reaches a `file:` secret, so dropping the reference can put the file within reach."""
-    for path in sorted(old._reading.secret_files - new._reading.secret_files):
+    for path in sorted(old.secret_files - new.secret_files):
         for _, grant in new.rules.grants():
             folders = [folder for condition in conditions_of(grant) for folder in condition.under or ()]
             if folders and new.ground.contains(folders, path, False):
