@@ -29,7 +29,7 @@ class Frame:
 class Running:
     """Surrounds the work of an allowed call and records how it ended. Use it with `with` or `async with`."""
 
-    __slots__ = ("_call", "_error", "_frame", "_run", "_token")
+    __slots__ = ("_call", "_ending", "_frame", "_pause", "_run", "_token")
 
     def __init__(self, run: "Run", call: Call, claimable: bool = True) -> None:
         """Raises Denied or ApprovalRequired unless the call is allowed."""
@@ -38,31 +38,49 @@ class Running:
         self._run = run
         self._call = call
         self._frame = Frame(run, None, call if claimable else None)
-        self._error: str | None = None
+        self._ending: tuple[bool | None, str] | None = None
+        self._pause: str | None = None
 
     def fail(self, code: str = "ToolError") -> None:
         """For a tool that reports its failure by returning it."""
-        self._error = code
+        self._ending = False, code
+
+    def leave_unfinished(self) -> None:
+        """For work that goes on out of sight: it satisfies no `after`, and gives nothing back to a limit."""
+        self._ending = None, "Unfinished"
+
+    def pause(self, token: str) -> None:
+        """For a tool that has asked something. Its repeat with this token is not counted or approved again."""
+        self._pause = token
 
     def __enter__(self) -> Self:
         self._token = self._run.frames.set(self._frame)
         return self
 
     def __exit__(self, kind: type[BaseException] | None, *_: object) -> None:
-        error = self._leave(kind)
-        self._run.keeper.finish(self._call, error is None, error)
+        ok, error = self._leave(kind)
+        if self._pause is None:
+            self._run.keeper.finish(self._call, ok, error)
+        else:
+            self._run.keeper.pause(self._call, self._pause)
 
     async def __aenter__(self) -> Self:
         return self.__enter__()
 
     async def __aexit__(self, kind: type[BaseException] | None, *_: object) -> None:
-        error = self._leave(kind)
-        await self._run.keeper.afinish(self._call, error is None, error)
+        ok, error = self._leave(kind)
+        if self._pause is None:
+            await self._run.keeper.afinish(self._call, ok, error)
+        else:
+            await self._run.keeper.apause(self._call, self._pause)
 
-    def _leave(self, kind: type[BaseException] | None) -> str | None:
+    def _leave(self, kind: type[BaseException] | None) -> tuple[bool | None, str | None]:
         self._frame.unclaimed.clear()  # a task that the tool left behind still holds this frame
         self._run.frames.reset(self._token)
-        return kind.__name__ if kind else self._error
+        if self._ending or kind is None:
+            return self._ending or (True, None)
+        # After a cancellation or an interrupt, the action may well have taken effect.
+        return False if issubclass(kind, Exception) else None, kind.__name__
 
 
 class Run(ModelCalls):

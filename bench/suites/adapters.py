@@ -1,0 +1,162 @@
+"""Adapters: what each adds to a tool call, beyond an empty tool hook in the same framework.
+
+A sample is one async agent run, on a scripted model that makes 20 calls in one turn, divided by 20. So it includes the
+adapter's work on the run's two model requests. The frameworks are those of the environment that runs the benchmark.
+"""
+
+import asyncio
+import gc
+import statistics
+from collections.abc import Awaitable, Callable
+from importlib.metadata import version
+from time import perf_counter
+from typing import Any
+
+from bench import environments
+from bench.report import Figures, Report
+from shutgate import Gate
+from shutgate.audit.search import Query, search
+from tests.rigs.frameworks import Script
+
+CALLS = 20
+ARGUMENTS = {"amount": 40.0, "currency": "USD"}
+POLICY = "policy:\n  allowlist:\n    - quote: {args: {amount: {max: 100}, currency: [USD, EUR]}}\n"
+
+# Given a gate, or None for the empty hook, a builder returns what readies one run of an agent and starts it.
+Start = Callable[[], Awaitable[object]]
+Builder = Callable[[Gate | None, Script], Callable[[], Start]]
+
+
+class Tally:
+    calls = 0
+
+
+async def quote(amount: float, currency: str) -> str:
+    """Quotes a price."""
+    Tally.calls += 1
+    return "ok"
+
+
+def _langchain(gate: Gate | None, script: Script) -> Callable[[], Start]:
+    from langchain.agents import create_agent
+    from langchain.agents.middleware import AgentMiddleware
+
+    from shutgate.integrations.langchain import GateMiddleware
+    from tests.rigs.frameworks.langchain import HELLO, Model
+
+    class Empty(AgentMiddleware):
+        async def awrap_tool_call(self, request: Any, handler: Any) -> Any:
+            return await handler(request)
+
+    agent = create_agent(Model(script=script), [quote], middleware=[GateMiddleware(gate) if gate else Empty()])
+    return lambda: lambda: agent.ainvoke(HELLO)
+
+
+def _pydantic_ai(gate: Gate | None, script: Script) -> Callable[[], Start]:
+    from pydantic_ai import Agent
+    from pydantic_ai.capabilities import AbstractCapability
+
+    from shutgate.integrations.pydantic_ai import GateCapability
+    from tests.rigs.frameworks.pydantic_ai import model
+
+    class Empty(AbstractCapability):
+        async def before_tool_execute(self, ctx: Any, *, args: Any, **_: Any) -> Any:
+            return args
+
+    agent = Agent(model(script), tools=[quote], capabilities=[GateCapability(gate) if gate else Empty()])
+    return lambda: lambda: agent.run("Hello")
+
+
+def _openai_agents(gate: Gate | None, script: Script) -> Callable[[], Start]:
+    from agents import Agent, AgentHooks, Runner, function_tool
+
+    from shutgate.integrations.openai_agents import guard
+    from tests.rigs.frameworks.openai_agents import model
+
+    agent = Agent("support", tools=[function_tool(quote)], hooks=None if gate else AgentHooks())
+    if gate:
+        guard(agent, gate)
+
+    def ready() -> Start:
+        agent.model = model(script, turns=2)
+        return lambda: Runner.run(agent, "Hello")
+
+    return ready
+
+
+def _adk(gate: Gate | None, script: Script) -> Callable[[], Start]:
+    from google.adk.agents import LlmAgent
+    from google.adk.apps import App
+    from google.adk.plugins import BasePlugin
+    from google.adk.runners import InMemoryRunner
+
+    from shutgate.integrations.adk import GatePlugin
+    from tests.rigs.frameworks.adk import Model
+
+    agent = LlmAgent(name="support", model=Model(script=script), tools=[quote])
+    app = App(name="shop", root_agent=agent, plugins=[GatePlugin(gate) if gate else BasePlugin("empty")])
+
+    def ready() -> Start:
+        runner = InMemoryRunner(app=app)
+        return lambda: runner.run_debug("Hello", quiet=True)
+
+    return ready
+
+
+FRAMEWORKS: dict[str, Builder] = {
+    "langchain": _langchain,
+    "pydantic-ai-slim": _pydantic_ai,
+    "openai-agents": _openai_agents,
+    "google-adk": _adk,
+}
+
+
+def run(report: Report, quick: bool) -> None:
+    for name, build in FRAMEWORKS.items():
+        report.version(name, version(name))
+        with environments.scratch_folder() as folder:
+            (folder / "shutgate.yaml").write_text(POLICY)
+            with Gate(folder / "shutgate.yaml", store=folder / "store") as gate:
+                samples = asyncio.run(_measure(gate, build, seconds=4 if quick else 30))
+        report.table(f"{name}: per tool call", {label: Figures.of(seconds) for label, seconds in samples.items()})
+        # Each pair ran back to back, so a drift in the machine's speed cancels out.
+        added = statistics.median(a - b for a, b in zip(samples["adapter"], samples["empty hook"], strict=True))
+        ratio = added / statistics.median(samples["run.call"])
+        report.target(f"{name}, time added over run.call", ratio, 2, "at most")
+
+
+async def _measure(gate: Gate, build: Builder, seconds: float) -> dict[str, list[float]]:
+    script = Script()
+    contenders = {"adapter": build(gate, script), "empty hook": build(None, script), "run.call": lambda: plain_calls}
+
+    async def plain_calls() -> None:
+        for _ in range(CALLS):
+            surrounding.call("quote", count, ARGUMENTS)
+
+    def count(amount: float, currency: str) -> None:
+        Tally.calls += 1
+
+    async def sample(label: str) -> float:
+        script.turns, start, before = [[("quote", ARGUMENTS)] * CALLS], contenders[label](), Tally.calls
+        began = perf_counter()
+        await start()
+        elapsed = perf_counter() - began
+        if Tally.calls - before != CALLS:
+            raise RuntimeError(f"{label} ran {Tally.calls - before} calls of {CALLS}")
+        return elapsed / CALLS
+
+    samples: dict[str, list[float]] = {label: [] for label in contenders}
+    with gate.run(agent="bench") as surrounding:
+        for label in contenders:
+            await sample(label)
+        gc.freeze()  # or full collections over four frameworks' modules would land on whichever sample came next
+        order, deadline = ["adapter", "empty hook"], perf_counter() + seconds
+        while perf_counter() < deadline:
+            order.reverse()
+            for label in (*order, "run.call"):
+                samples[label].append(await sample(label))
+        gc.unfreeze()
+    recorded = sum(1 for _ in search(gate.keeper.store, Query(event="result")))
+    if recorded != 2 * CALLS * (len(samples["adapter"]) + 1):
+        raise RuntimeError(f"only {recorded} calls were recorded")
+    return samples

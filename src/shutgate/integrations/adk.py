@@ -1,0 +1,203 @@
+"""Google's Agent Development Kit."""
+
+import inspect
+from collections.abc import Awaitable, Callable
+from contextvars import ContextVar
+from typing import Any, Unpack
+
+from google.adk.agents.callback_context import CallbackContext
+from google.adk.agents.llm.task._finish_task_tool import FinishTaskTool
+from google.adk.models.llm_request import LlmRequest
+from google.adk.models.llm_response import LlmResponse
+from google.adk.plugins import BasePlugin
+from google.adk.tools.agent_tool import AgentTool, _TaskAgentTool
+from google.adk.tools.base_tool import BaseTool
+from google.adk.tools.function_tool import FunctionTool
+from google.adk.tools.set_model_response_tool import SetModelResponseTool
+from google.adk.tools.tool_context import ToolContext
+from google.adk.workflow._errors import NodeInterruptedError
+from google.genai import types
+
+from shutgate.integrations.adapter import Adapter, Options, Step
+from shutgate.library.gate import Gate
+from shutgate.library.run import Run, Running, find_refusal
+from shutgate.policy.decision import Decision, Refused, refusal
+
+Arguments = dict[str, Any]
+
+_ANSWERS = (SetModelResponseTool, FinishTaskTool)  # how ADK takes an agent's structured answer; they do nothing else
+_STEP = "_shutgate_step"
+_UNPLUGGED = "This AgentTool has `include_plugins=False`, so its agent would run without the gate."
+# ADK hands the model a `single_turn` sub-agent's error as if it were a result. This collects those that must stop it.
+_stops: ContextVar[list[Refused]] = ContextVar("shutgate_stops")
+
+
+class GatePlugin(BasePlugin):
+    """Judges every tool call of an app. Put it first in `plugins`. An option that is a function gets ADK's context."""
+
+    def __init__(self, gate: Gate, **options: Unpack[Options]) -> None:
+        super().__init__("shutgate")
+        self._adapter = Adapter(gate, options)
+
+    async def before_model_callback(self, *, callback_context: CallbackContext, llm_request: LlmRequest) -> None:
+        """Hides tools from the model only. ADK still knows them, so that a call to one is denied by name."""
+        run, kept = self._run(callback_context), list[Any]()
+        builtins = {"code_execution"} if getattr(_agent(callback_context), "code_executor", None) else set()
+        for entry in llm_request.config.tools or ():
+            if not isinstance(entry, types.Tool):  # a function or an MCP session, which Google's client would call
+                builtins.add(getattr(entry, "__name__", type(entry).__name__))
+                kept.append(entry)
+                continue
+            others = [name for name, value in entry if value is not None and name != "function_declarations"]
+            builtins.update(others)
+            declared = entry.function_declarations or []
+            offered = [each for each in declared if self._offers(run, each.name or "", llm_request.tools_dict)]
+            if others or offered:
+                kept.append(entry.model_copy(update={"function_declarations": offered or None}))
+        for name in sorted(builtins):
+            await self._adapter.aadmit_builtin(run, name)
+        llm_request.config.tools = kept or None
+
+    async def after_model_callback(self, *, callback_context: CallbackContext, llm_response: LlmResponse) -> None:
+        """ADK starts a sub-agent in `task` mode straight from the model's reply, past every tool callback."""
+        tools = getattr(_agent(callback_context), "tools", ())
+        tasks = {tool.name for tool in tools if isinstance(tool, _TaskAgentTool)}
+        if tasks and llm_response.content and not llm_response.partial:
+            for call in (part.function_call for part in llm_response.content.parts or ()):
+                if call and call.name and call.name in tasks:
+                    step = self._adapter.step(self._run(callback_context), call.name)
+                    if (decision := (await step.aadmit(call.args)).decision).outcome != "allow":
+                        raise refusal(decision)
+
+    async def on_agent_error_callback(self, *, agent: object, callback_context: object, error: Exception) -> None:
+        if refused := find_refusal(error):
+            _stops.get([]).append(refused)
+
+    async def before_tool_callback(
+        self, *, tool: BaseTool, tool_args: Arguments, tool_context: ToolContext
+    ) -> Arguments | None:
+        """Later callbacks can still change the arguments, so this only arranges for the tool itself to be judged."""
+        if type(tool) in _ANSWERS or isinstance(tool, _TaskAgentTool):
+            return None
+        step = self._adapter.step(self._run(tool_context), tool.name, _function(tool), tool_context.function_call_id)
+        if type(tool) is BaseTool:  # ADK's stand-in for a name that it does not know
+            told = await step.aturn_away(tool_args)
+            return {"error": told} if told else None
+        gated = vars(tool).get("run_async")
+        if not isinstance(gated, _GatedRun):
+            vars(tool)["run_async"] = _GatedRun(tool, tool.run_async)
+        elif gated.tool is not tool:  # a copy of a tool that has been called before
+            vars(tool)["run_async"] = _GatedRun(tool, type(tool).run_async.__get__(tool))
+        vars(tool_context)[_STEP] = step
+        return None
+
+    def _run(self, context: CallbackContext) -> Run:
+        return self._adapter.run(context, f"{context.user_id}/{context.session.id}")
+
+    def _offers(self, run: Run, name: str, tools: dict[str, BaseTool]) -> bool:
+        tool = tools.get(name)
+        return type(tool) in _ANSWERS or self._adapter.step(run, name, _function(tool)).is_offered()
+
+
+class _Validated(dict[str, Any]):
+    """Arguments that a `FunctionTool` has converted already: a second pass could give other values than were judged."""
+
+
+class _GatedRun:
+    """Takes the place of a tool's `run_async`. Under a runner without the plugin it changes nothing."""
+
+    def __init__(self, tool: BaseTool, run: Callable[..., Awaitable[Any]]) -> None:
+        self.tool = tool
+        self._run = run
+        self._defaults: Arguments = {}
+        self._takes: set[str] | None = None
+        if isinstance(tool, FunctionTool):
+            vars(tool)["_preprocess_args_with_validation"] = self._convert
+            if tool._spec.has_signature:
+                parameters = [p for p in tool._spec.signature.parameters.values() if p.name not in tool._ignore_params]
+                self._defaults = {p.name: p.default for p in parameters if p.default is not p.empty}
+                if all(p.kind is not p.VAR_KEYWORD for p in parameters):
+                    self._takes = {p.name for p in parameters}
+
+    async def __call__(self, *, args: Arguments, tool_context: ToolContext) -> Any:
+        step: Step | None = vars(tool_context).pop(_STEP, None)
+        if step is None:
+            return await self._run(args=args, tool_context=tool_context)
+        if (confirmation := tool_context.tool_confirmation) and not confirmation.confirmed:
+            return {"error": "This tool call is rejected."}
+        values, errors = self._convert(args)
+        if errors and isinstance(self.tool, FunctionTool):
+            told = await step.aturn_away(args)
+            return {"error": told} if told else self.tool._build_validation_error_response(errors)
+        unplugged = isinstance(self.tool, AgentTool) and not self.tool.include_plugins
+        call = await step.aadmit(values, _is_rerun(tool_context), _UNPLUGGED if unplugged else None)
+        if call.decision.outcome == "approval_required" and _can_pause(tool_context):
+            return _pause(step, call.decision, tool_context)
+        try:
+            async with Running(step.run, call) as running:
+                return await self._carry_out(running, step, step.arguments(call, values), tool_context)
+        except Exception as error:
+            return {"error": step.adapter.tell_error(error)}
+
+    async def _carry_out(self, running: Running, step: Step, args: Arguments, context: ToolContext) -> Any:
+        stops: list[Refused] = []
+        token = _stops.set(stops)
+        try:
+            result = await self._run(args=_Validated(args), tool_context=context)
+        except NodeInterruptedError:  # a sub-agent waits
+            running.pause(step.token)
+            raise
+        finally:
+            _stops.reset(token)
+        if stops and isinstance(self.tool, AgentTool):
+            raise stops[0]
+        actions, detect = context.actions, getattr(self.tool, "_detect_error_in_response", None)
+        if actions.requested_tool_confirmations or actions.requested_auth_configs:
+            running.pause(step.token)
+        elif (detect and detect(result)) or (isinstance(result, dict) and _reports_error(result)):
+            running.fail()
+        elif self.tool.is_long_running or inspect.isasyncgen(result):
+            running.leave_unfinished()
+        return result
+
+    def _convert(self, args: Arguments) -> tuple[Arguments, list[str]]:
+        """The arguments as the function will get them."""
+        tool = self.tool
+        if isinstance(args, _Validated) or not isinstance(tool, FunctionTool):
+            return dict(args), []
+        values, errors = type(tool)._preprocess_args_with_validation(tool, args)
+        values = {name: value for name, value in values.items() if self._takes is None or name in self._takes}
+        return values | {name: value for name, value in self._defaults.items() if name not in values}, errors
+
+
+def _reports_error(result: Arguments) -> bool:
+    """ADK's convention for tools that return their failure."""
+    status = result.get("status")
+    return bool(result.get("error")) or (isinstance(status, str) and status.lower() == "error")
+
+
+def _pause(step: Step, decision: Decision, context: ToolContext) -> Arguments:
+    if context.tool_confirmation:
+        raise refusal(decision)  # ADK asks once for each call. Stopping leaves its answer to be sent again.
+    context.request_confirmation(hint=decision.detail, payload={"shutgate": step.request(decision)})
+    context.actions.skip_summarization = True
+    return {"error": f"The call waits for a person. {decision}"}
+
+
+def _is_rerun(context: ToolContext) -> bool:
+    """A first try comes straight after the model's reply."""
+    latest = [call.id for event in context.session.events[-1:] for call in event.get_function_calls()]
+    return context.function_call_id not in latest
+
+
+def _can_pause(context: ToolContext) -> bool:
+    """An `AgentTool` throws its agent's session away, and any confirmation with it."""
+    return context.get_invocation_context()._parent_invocation_id is None
+
+
+def _agent(context: CallbackContext) -> object:
+    return context._invocation_context.agent
+
+
+def _function(tool: object) -> object:
+    return getattr(tool, "func", None)

@@ -1,0 +1,49 @@
+"""An OpenTelemetry span for each decision."""
+
+import time
+
+from opentelemetry import trace
+
+from shutgate.gate.call import Call
+from shutgate.gate.keeper import Decided
+from shutgate.library.gate import Gate
+
+
+def trace_decisions(gate: Gate, tracer_provider: trace.TracerProvider | None = None) -> None:
+    """From now on, each decision of the gate is a child of the current span. A second call replaces the first."""
+    observers = gate.keeper.observers
+    spans = _Spans(trace.get_tracer("shutgate", tracer_provider=tracer_provider))
+    observers[:] = [*(each for each in observers if not isinstance(each, _Spans)), spans]
+
+
+class _Spans:
+    def __init__(self, tracer: trace.Tracer) -> None:
+        self._tracer = tracer
+
+    def __call__(self, decided: Decided) -> None:
+        """Holds no argument, and not the decision's detail, which may name one."""
+        decision, who, name = decided.decision, decided.access, decided.name
+        if isinstance(decided, Call):
+            title, called = "execute_tool", {"gen_ai.operation.name": "execute_tool", "gen_ai.tool.name": name}
+        else:
+            title, called = "route", {"gen_ai.request.model": name}
+        attributes = called | {
+            "gen_ai.agent.name": who.agent,
+            "shutgate.tenant": who.tenant,
+            "shutgate.run.id": decided.context.id,
+            "shutgate.outcome": decision.outcome,
+            "shutgate.reason": decision.reason,
+            "shutgate.rule": decision.rule,
+            "shutgate.approval.id": decision.approval_id,
+            "shutgate.policy": decided.edition.stamp.policy,
+            "error.type": decision.reason if decision.outcome == "deny" else None,
+        }
+        now = time.time_ns()
+        span = self._tracer.start_span(
+            f"{title} {name}",
+            attributes={key: value for key, value in attributes.items() if value is not None},
+            start_time=min(now, int(decided.started * 1e9)),
+        )
+        if decision.outcome == "deny":
+            span.set_status(trace.StatusCode.ERROR, decision.reason)
+        span.end(now)

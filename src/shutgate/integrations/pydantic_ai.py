@@ -1,0 +1,200 @@
+"""Pydantic AI agents."""
+
+from collections.abc import Awaitable, Callable
+from contextvars import ContextVar
+from dataclasses import replace
+from typing import Any, Unpack
+
+from pydantic_ai import ApprovalRequired, CallDeferred, ModelRetry, RunContext
+from pydantic_ai.capabilities import AbstractCapability, CapabilityOrdering
+from pydantic_ai.exceptions import ToolFailed
+from pydantic_ai.messages import ModelResponse, ToolCallPart
+from pydantic_ai.models import ModelRequestContext
+from pydantic_ai.output import OutputContext
+from pydantic_ai.tools import ToolDefinition
+
+from shutgate.gate.call import Call
+from shutgate.integrations.adapter import Adapter, Options, Step, read_arguments
+from shutgate.library.gate import Gate
+from shutgate.library.run import Run, Running
+
+Arguments = dict[str, Any]
+
+
+class _Execution:
+    """One call, from the `wrap_` hook around it to the hooks inside, where alone its arguments are final."""
+
+    __slots__ = ("_running", "_token", "call")
+
+    def __init__(self, call: ToolCallPart | None) -> None:
+        self.call = call
+        self._running: Running | None = None
+
+    def begin(self, step: Step, call: Call) -> None:
+        self._running, self._token = Running(step.run, call).__enter__(), step.token
+
+    async def end(self, error: BaseException | None) -> None:
+        running, self._running = self._running, None
+        if running is not None:
+            if isinstance(error, ApprovalRequired):
+                running.pause(self._token)
+            elif isinstance(error, CallDeferred):
+                running.leave_unfinished()
+            await running.__aexit__(type(error) if error else None)
+
+
+_execution: ContextVar[_Execution] = ContextVar("shutgate_execution")
+
+
+class GateCapability(AbstractCapability[Any]):
+    """Judges every tool call of an agent. An option that is a function gets the `RunContext`."""
+
+    def __init__(self, gate: Gate, **options: Unpack[Options]) -> None:
+        self._adapter = Adapter(gate, options)
+
+    @classmethod
+    def get_serialization_name(cls) -> None:
+        return None
+
+    def get_ordering(self) -> CapabilityOrdering:
+        """Last of all, so that no other capability's hook can change what was judged."""
+        return CapabilityOrdering(position="innermost", wrapped_by=[AbstractCapability])
+
+    async def prepare_model_request(
+        self, ctx: RunContext[Any], request_context: ModelRequestContext
+    ) -> ModelRequestContext:
+        """Hides tools from the model only. The agent still knows them, so that a call to one is denied by name."""
+        run, parameters = self._run(ctx), request_context.model_request_parameters
+        for native in parameters.native_tools:
+            await self._adapter.aadmit_builtin(run, native.unique_id.replace(":", "."))
+        offered = [tool for tool in parameters.function_tools if self._step(ctx, tool.name, run).is_offered()]
+        if len(offered) == len(parameters.function_tools):
+            return request_context
+        return replace(request_context, model_request_parameters=replace(parameters, function_tools=offered))
+
+    async def after_model_request(
+        self, ctx: RunContext[Any], *, request_context: ModelRequestContext, response: ModelResponse
+    ) -> ModelResponse:
+        """A call to a tool that does not exist reaches no tool hook."""
+        for call in response.tool_calls:
+            if call.tool_name not in _tools(ctx):
+                await self._step(ctx, call.tool_name).aturn_away(_raw(call))
+        return response
+
+    async def on_tool_validate_error(
+        self, ctx: RunContext[Any], *, call: ToolCallPart, tool_def: ToolDefinition, args: Any, error: Exception
+    ) -> Arguments:
+        told = await self._step(ctx, call.tool_name).aturn_away(_raw(call))
+        raise ToolFailed(told) if told else error
+
+    async def after_tool_validate(
+        self, ctx: RunContext[Any], *, call: ToolCallPart, tool_def: ToolDefinition, args: Arguments
+    ) -> Arguments:
+        """An external tool is run by the application, from the call as the model made it."""
+        if tool_def.kind == "external":
+            decision = (await self._step(ctx, call.tool_name).aadmit(_raw(call))).decision
+            if decision.outcome != "allow":
+                raise ToolFailed(self._adapter.tell(decision))
+        return args
+
+    async def wrap_tool_execute(
+        self,
+        ctx: RunContext[Any],
+        *,
+        call: ToolCallPart,
+        tool_def: ToolDefinition,
+        args: Arguments,
+        handler: Callable[[Arguments], Awaitable[Any]],
+    ) -> Any:
+        try:
+            return await _surround(handler, args, call)
+        except Exception as error:
+            raise ToolFailed(self._adapter.tell_error(error)) from None
+
+    async def before_tool_execute(
+        self, ctx: RunContext[Any], *, call: ToolCallPart, tool_def: ToolDefinition, args: Arguments
+    ) -> Arguments:
+        step = self._step(ctx, call.tool_name)
+        admitted = await step.aadmit(args, ctx.tool_call_approved)
+        if admitted.decision.outcome == "approval_required":
+            raise ApprovalRequired({"shutgate": step.request(admitted.decision)})
+        _execution.get().begin(step, admitted)
+        return step.arguments(admitted, args)
+
+    async def after_tool_execute(
+        self, ctx: RunContext[Any], *, call: ToolCallPart, tool_def: ToolDefinition, args: Arguments, result: Any
+    ) -> Any:
+        execution = _execution.get(None)
+        if execution and execution.call is call:  # this hook also gets results that come from outside the run
+            await execution.end(None)
+        return result
+
+    async def on_tool_execute_error(
+        self, ctx: RunContext[Any], *, call: ToolCallPart, tool_def: ToolDefinition, args: Arguments, error: Exception
+    ) -> Any:
+        """Before another capability can turn the failure into a result."""
+        await _execution.get().end(error)
+        raise error
+
+    async def wrap_output_process(
+        self,
+        ctx: RunContext[Any],
+        *,
+        output_context: OutputContext,
+        output: Any,
+        handler: Callable[[Any], Awaitable[Any]],
+    ) -> Any:
+        try:
+            return await _surround(handler, output)
+        except Exception as error:
+            raise ModelRetry(self._adapter.tell_error(error)) from None
+
+    async def before_output_process(self, ctx: RunContext[Any], *, output_context: OutputContext, output: Any) -> Any:
+        """An output function runs on the model's arguments like any tool, but passes none of the tool hooks."""
+        if not output_context.has_function:
+            return output
+        step = self._adapter.step(self._run(ctx), output_context.function_name or "output")
+        several = type(output) is dict
+        admitted = await step.aadmit(output if several else {"output": output})
+        _execution.get().begin(step, admitted)
+        return admitted.args if several else admitted.args["output"]
+
+    async def on_output_process_error(
+        self, ctx: RunContext[Any], *, output_context: OutputContext, output: Any, error: Exception
+    ) -> Any:
+        await _execution.get().end(error)
+        raise error
+
+    def _run(self, ctx: RunContext[Any]) -> Run:
+        return self._adapter.run(ctx, ctx.conversation_id)
+
+    def _step(self, ctx: RunContext[Any], name: str, run: Run | None = None) -> Step:
+        return self._adapter.step(run or self._run(ctx), name, _function(_tools(ctx).get(name)), ctx.tool_call_id)
+
+
+async def _surround(handler: Callable[[Any], Awaitable[Any]], value: Any, call: ToolCallPart | None = None) -> Any:
+    execution, failure = _Execution(call), None
+    token = _execution.set(execution)
+    try:
+        return await handler(value)
+    except BaseException as error:
+        failure = error
+        raise
+    finally:
+        _execution.reset(token)
+        await execution.end(failure)
+
+
+def _tools(ctx: RunContext[Any]) -> dict[str, Any]:
+    return (ctx.tool_manager and ctx.tool_manager.tools) or {}
+
+
+def _function(tool: Any) -> object:
+    while hasattr(tool, "source_tool"):
+        tool = tool.source_tool
+    schema = getattr(getattr(tool, "call_func", None), "__self__", None)
+    return getattr(schema, "function", None)
+
+
+def _raw(call: ToolCallPart) -> object:
+    return read_arguments(call.args) if isinstance(call.args, str) else call.args
