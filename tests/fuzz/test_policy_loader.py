@@ -121,7 +121,11 @@ def try_file(data):
         return "refused"
     assert policy.digest and policy.dangling() is not None
     allowed = [(t, args) for t, args in PROBES if policy.evaluate(t, {"agent": "bot"}, args=args).outcome == "allow"]
-    file = yaml.load(data, TextLoader) if allowed else {}
+    try:
+        (file,) = [each for each in yaml.load_all(data, TextLoader) if isinstance(each, dict)] if allowed else [{}]
+    except yaml.composer.ComposerError as error:
+        assert "duplicate anchor" in str(error)  # which YAML permits, and PyYAML does not
+        return "unchecked"
     assert [call for call in allowed if not is_written(file, *call)] == []
     return len(allowed)
 

@@ -45,7 +45,8 @@ def verify(invocation: Invocation, files: tuple[BinaryIO, ...], checkpoint: Bina
             say(fault, fg="red")
         say(f"The log in {where} is not whole. Keep a copy of it, and compare it with a backup.")
     else:
-        say(f"All {found.records:,} records in {where} are intact.", fg="green")
+        counted = f"All {found.records:,} records in {where} are" if found.records > 1 else f"The log in {where} is"
+        say(f"{counted} intact.", fg="green")
         for first, last in found.skipped:
             say(f"Records {first} to {last} were archived, and have not been checked. Name their archives too.")
         say(f"That includes the checkpoint of {pinned.time}." if pinned else "Only --checkpoint can show a cut tail.")

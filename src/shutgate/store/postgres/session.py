@@ -19,6 +19,7 @@ from psycopg.pq.abc import PGresult
 from shutgate.store.database import Row
 
 _MOST_PREPARED = 256
+_STEP_MILLISECONDS = 50
 _FAILED = (ExecStatus.FATAL_ERROR, ExecStatus.PIPELINE_ABORTED)
 
 
@@ -152,7 +153,8 @@ class Session:
                 results.append(result)
 
     def _wait(self, deadline: float) -> None:
-        if not self._poll.poll(max(0.0, deadline - time.monotonic()) * 1000):
+        # In short steps, since TLS may be holding bytes that have already left the socket.
+        if not self._poll.poll(_STEP_MILLISECONDS) and time.monotonic() > deadline:
             raise Lost(f"it gave no answer within {self._timeout_seconds:g} seconds")
         self._pq.consume_input()
 
