@@ -12,7 +12,7 @@ CREATE TABLE anchors (
     seq BIGINT NOT NULL,
     hash BLOB NOT NULL
 );
-INSERT INTO "anchors" VALUES(0,2,X'ED4622B5A9A150E8D7FE2B0ECC6AE902A4C091FB2DBCD4F217F727644E0B52FC');
+INSERT INTO "anchors" VALUES(0,2,X'0A5064E5C15864122D18E60E471C67E78DC01E27276DC788382D6E84CAAF334F');
 CREATE TABLE approvals (
     id TEXT PRIMARY KEY,
     call_key BLOB NOT NULL,
@@ -23,8 +23,8 @@ CREATE TABLE approvals (
     answer TEXT,
     arguments TEXT
 );
-INSERT INTO "approvals" VALUES('ap_5ee15b153894',X'44EBD8151CB801A3DDE6E664','approved','',4.90927725890637588505e+09,'{"tool":"refund.create","caller":{"agent":null,"tenant":"acme","user":null,"roles":null,"narrowed_to":null},"run_id":"r1","rule":"shutgate.yaml:8","why":null,"detail":"`refund.create` is a write that needs a person''s approval.","approvers":null,"policy":"089dc3674d182e78bd7c021e9324e420","time":1798877258.906376}','{"name":"ops","proof":"account"}',NULL);
-INSERT INTO "approvals" VALUES('ap_908e9553ca0c',X'0480C501DA9E1B73F1DEB99F','pending','',4.90927725892774295809e+09,'{"tool":"refund.create","caller":{"agent":null,"tenant":"acme","user":null,"roles":null,"narrowed_to":null},"run_id":"r1","rule":"shutgate.yaml:8","why":null,"detail":"`refund.create` is a write that needs a person''s approval.","approvers":null,"policy":"089dc3674d182e78bd7c021e9324e420","time":1798877258.9277427}',NULL,'{"amount":6}');
+INSERT INTO "approvals" VALUES('ap_fdd528fcd916',X'35701B1F5CD9DBFBAEB8E45E','approved','',4.90927754932453918462e+09,'{"tool":"refund.create","caller":{"agent":null,"tenant":"acme","user":null,"roles":null,"narrowed_to":null},"run_id":"r1","rule":"shutgate.yaml:8","why":null,"detail":"`refund.create` is a write that needs a person''s approval.","approvers":null,"policy":"089dc3674d182e78bd7c021e9324e420","time":1798877549.3245397}','{"name":"ops","proof":"account"}',NULL);
+INSERT INTO "approvals" VALUES('ap_355d7395145e',X'3E355742BAFEAE6D2A44978E','pending','',4.90927754936988067647e+09,'{"tool":"refund.create","caller":{"agent":null,"tenant":"acme","user":null,"roles":null,"narrowed_to":null},"run_id":"r1","rule":"shutgate.yaml:8","why":null,"detail":"`refund.create` is a write that needs a person''s approval.","approvers":null,"policy":"089dc3674d182e78bd7c021e9324e420","time":1798877549.3698804}',NULL,'{"amount":6}');
 CREATE TABLE batch_lines (
     key BLOB PRIMARY KEY
 ) WITHOUT ROWID;
@@ -37,22 +37,22 @@ CREATE TABLE blocks (
     until DOUBLE PRECISION,
     PRIMARY KEY (kind, pattern)
 );
-INSERT INTO "blocks" VALUES('tool','browser.*','drill','ops',1.79887725893635201449e+09,NULL);
+INSERT INTO "blocks" VALUES('tool','browser.*','drill','ops',1.79887754939400839803e+09,NULL);
 CREATE TABLE counters (
     key BLOB PRIMARY KEY,
     usage TEXT NOT NULL,
     ends DOUBLE PRECISION,
     label TEXT
 ) WITHOUT ROWID;
-INSERT INTO "counters" VALUES(X'18433E5DDF4FD5B746E189C395CE6223CCEA6269','29981287 7.5 0 0 0 0',NULL,'tenant acme');
-INSERT INTO "counters" VALUES(X'61667465723AA2B7CBC5BCBC9DC41F51A6F9','',NULL,'');
+INSERT INTO "counters" VALUES(X'18433E5DDF4FD5B78DD2C70A5716191CEBDA047F','29981292 7.5 0 0 0 0',NULL,'tenant acme');
+INSERT INTO "counters" VALUES(X'61667465723AE630B27695E66B1FF119C947','',NULL,'');
 CREATE TABLE facts (
     name TEXT PRIMARY KEY,
     value TEXT NOT NULL
 );
-INSERT INTO "facts" VALUES('trouble /tmp/sample-z6oa8plr/shutgate.yaml','');
+INSERT INTO "facts" VALUES('trouble /tmp/sample-ttvqcsh4/shutgate.yaml','');
 INSERT INTO "facts" VALUES('policy','{"policy":"089dc3674d182e78bd7c021e9324e420","commit":null}');
-INSERT INTO "facts" VALUES('blocklist /tmp/sample-z6oa8plr/shutgate.yaml','[]');
+INSERT INTO "facts" VALUES('blocklist /tmp/sample-ttvqcsh4/shutgate.yaml','[]');
 CREATE TABLE holds (
     id TEXT PRIMARY KEY,
     run_key BLOB,
@@ -76,24 +76,24 @@ CREATE TABLE policies (
     lock BLOB,
     variables TEXT NOT NULL
 );
-INSERT INTO "policies" VALUES('089dc3674d182e78bd7c021e9324e420','/tmp/sample-z6oa8plr/shutgate.yaml',X'706F6C6963793A0A2020617070726F76616C5F74746C3A203336303030640A2020616C6C6F776C6973743A0A202020202D206B622E726561640A202020202D2062726F777365722E72756E0A202020202D2071756F74612E7573653A207B6C696D6974733A205B7B73756D3A20616D6F756E742C206D61783A2031302C207065723A2074656E616E747D5D7D0A202020202D206F726465722E736869703A207B61667465723A207B746F6F6C3A206B622E726561647D7D0A20207772697465733A205B726566756E642E6372656174655D0A70726F7669646572733A0A2020706169643A207B6170693A206F70656E61692C20626173655F75726C3A202268747470733A2F2F70726F76696465722E6578616D706C652F7631222C20707265706169643A20747275657D0A',NULL,'{}');
+INSERT INTO "policies" VALUES('089dc3674d182e78bd7c021e9324e420','/tmp/sample-ttvqcsh4/shutgate.yaml',X'706F6C6963793A0A2020617070726F76616C5F74746C3A203336303030640A2020616C6C6F776C6973743A0A202020202D206B622E726561640A202020202D2062726F777365722E72756E0A202020202D2071756F74612E7573653A207B6C696D6974733A205B7B73756D3A20616D6F756E742C206D61783A2031302C207065723A2074656E616E747D5D7D0A202020202D206F726465722E736869703A207B61667465723A207B746F6F6C3A206B622E726561647D7D0A20207772697465733A205B726566756E642E6372656174655D0A70726F7669646572733A0A2020706169643A207B6170693A206F70656E61692C20626173655F75726C3A202268747470733A2F2F70726F76696465722E6578616D706C652F7631222C20707265706169643A20747275657D0A',NULL,'{}');
 CREATE TABLE records (
     seq INTEGER PRIMARY KEY,
     chain INTEGER NOT NULL,
     body TEXT NOT NULL,
     hash BLOB NOT NULL
 );
-INSERT INTO "records" VALUES(3,0,'{"time":"2027-01-02T08:07:38.888305Z","event":"prune","policy":"089dc3674d182e78bd7c021e9324e420","detail":"ops archived 2 records, up to record 2, in archive.jsonl.","data":{"by":"ops","archive":"archive.jsonl","through":2,"anchors":"fe9f86f2a846b6551561ce6dd2597243fe34f68bc23a51d840d889eabe684ab6"}}',X'A89559C14CD7E447671196DD076F900288C52A6B5FFF73346F0162B4C0952177');
-INSERT INTO "records" VALUES(4,0,'{"time":"2027-01-02T08:07:38.905515Z","event":"decision","policy":"089dc3674d182e78bd7c021e9324e420","run_id":"r1","tenant":"acme","tool":"kb.read","outcome":"allow","reason":"policy_ok","rule":"shutgate.yaml:4","args":{"q":"digest:72c418f490c7f55c31114681"}}',X'BF489346357A5970522E7F4EFB88A954D1AFE19566229EEA1609AEFD3BA26BD3');
-INSERT INTO "records" VALUES(5,0,'{"time":"2027-01-02T08:07:38.906160Z","event":"result","policy":"089dc3674d182e78bd7c021e9324e420","run_id":"r1","tenant":"acme","tool":"kb.read","call":4,"status":"ok"}',X'D71188CCBCCFFF21E8EC83A3430F0098FD30943E04ECD34288CBBD289FED8511');
-INSERT INTO "records" VALUES(6,0,'{"time":"2027-01-02T08:07:38.906376Z","event":"alert","policy":"089dc3674d182e78bd7c021e9324e420","run_id":"r1","tenant":"acme","tool":"refund.create","detail":"An agent asks to call `refund.create`; approval ap_5ee15b153894 ends in 36000d.","approval_id":"ap_5ee15b153894","data":{"kind":"approval_requested"}}',X'741C4C0786556F97DA4430E2224A3B35500753DA18A8EE80BDA87CE60486290A');
-INSERT INTO "records" VALUES(7,0,'{"time":"2027-01-02T08:07:38.906376Z","event":"decision","policy":"089dc3674d182e78bd7c021e9324e420","run_id":"r1","tenant":"acme","tool":"refund.create","outcome":"approval_required","reason":"write_needs_approval","rule":"shutgate.yaml:8","approval_id":"ap_5ee15b153894","args":{"amount":"digest:1e3665b89e5ab8c4ebbe3373"}}',X'78FE4671FFF5D880CDD342A91954DFB419C4893CE7E8913339C90BB00C31BF6C');
-INSERT INTO "records" VALUES(8,0,'{"time":"2027-01-02T08:07:38.920386Z","event":"approval_granted","policy":"089dc3674d182e78bd7c021e9324e420","run_id":"r1","tenant":"acme","tool":"refund.create","approval_id":"ap_5ee15b153894","data":{"by":"ops","proof":"account"}}',X'F36577C8F10B8F9C073CEA5345A5D2F79B65DE1EB0F86363FB47C077E53E50CC');
-INSERT INTO "records" VALUES(9,0,'{"time":"2027-01-02T08:07:38.927743Z","event":"alert","policy":"089dc3674d182e78bd7c021e9324e420","run_id":"r1","tenant":"acme","tool":"refund.create","detail":"An agent asks to call `refund.create`; approval ap_908e9553ca0c ends in 36000d.","approval_id":"ap_908e9553ca0c","data":{"kind":"approval_requested"}}',X'5AD55950EED111A39A0D815F1C745AB43EAA7AC3E8CD3DC773A65951A25094A7');
-INSERT INTO "records" VALUES(10,0,'{"time":"2027-01-02T08:07:38.927743Z","event":"decision","policy":"089dc3674d182e78bd7c021e9324e420","run_id":"r1","tenant":"acme","tool":"refund.create","outcome":"approval_required","reason":"write_needs_approval","rule":"shutgate.yaml:8","approval_id":"ap_908e9553ca0c","args":{"amount":"digest:a66c78bf9f0bc00c8e89c1a8"}}',X'8B9BF2BC753A0FE3DCA21117BBA9D7B316092BD9BED659D4B09682B9E1B0A59E');
-INSERT INTO "records" VALUES(11,0,'{"time":"2027-01-02T08:07:38.936352Z","event":"block","policy":"089dc3674d182e78bd7c021e9324e420","tool":"browser.*","detail":"ops blocked the tool `browser.*` until it is lifted: drill","data":{"why":"drill","target":"tool","pattern":"browser.*","by":"ops"}}',X'67C60954FFCC9A19CAED313E4CBD9F5C722B629CFC96F5FAFE2A81D5CF09ED24');
-INSERT INTO "records" VALUES(12,0,'{"time":"2027-01-02T08:07:38.936352Z","event":"alert","policy":"089dc3674d182e78bd7c021e9324e420","detail":"ops blocked the tool `browser.*` until it is lifted: drill","data":{"kind":"block_set","target":"tool","pattern":"browser.*","by":"ops"}}',X'1AAC2D831466AE013D37B2221DAD3C6F3454D16CB79E904CC70B4377E276B8F5');
-INSERT INTO "records" VALUES(13,0,'{"time":"2027-01-02T08:07:38.937114Z","event":"credit","policy":"089dc3674d182e78bd7c021e9324e420","detail":"ops credited `paid` with $12.50, which makes $12.50.","data":{"provider":"paid","by":"ops","usd":12.5,"balance_usd":12.5}}',X'CD17913D01714BE1A55A1A3F319D87863EA2662AD5EAFA6F89D3D4F141CDA34D');
+INSERT INTO "records" VALUES(3,0,'{"time":"2027-01-02T08:12:29.267819Z","event":"prune","policy":"089dc3674d182e78bd7c021e9324e420","detail":"ops archived 2 records, up to record 2, in archive.jsonl.","data":{"by":"ops","archive":"archive.jsonl","through":2,"anchors":"1b83f8e41a0f881007d6abdb018c4d258801508fc45eb5d6e8b02f05a643d2b9"}}',X'844C3C3FF68C4B78BB6048B78CB265C49E799239822A2AC15AF92F96FAB6CEAC');
+INSERT INTO "records" VALUES(4,0,'{"time":"2027-01-02T08:12:29.322539Z","event":"decision","policy":"089dc3674d182e78bd7c021e9324e420","run_id":"r1","tenant":"acme","tool":"kb.read","outcome":"allow","reason":"policy_ok","rule":"shutgate.yaml:4","args":{"q":"digest:26c69deda5d8d3445af2d194"}}',X'BC7E2E0E2A94DB9178A991676F2EAF9A4907864447AAC0F52565BCBA19F53FEF');
+INSERT INTO "records" VALUES(5,0,'{"time":"2027-01-02T08:12:29.324266Z","event":"result","policy":"089dc3674d182e78bd7c021e9324e420","run_id":"r1","tenant":"acme","tool":"kb.read","call":4,"status":"ok"}',X'C3FFE560AA3B9091A57C4A5E56B0303C5CA6E491E970DBEBFC312665A6608ADB');
+INSERT INTO "records" VALUES(6,0,'{"time":"2027-01-02T08:12:29.324540Z","event":"alert","policy":"089dc3674d182e78bd7c021e9324e420","run_id":"r1","tenant":"acme","tool":"refund.create","detail":"An agent asks to call `refund.create`; approval ap_fdd528fcd916 ends in 36000d.","approval_id":"ap_fdd528fcd916","data":{"kind":"approval_requested"}}',X'BC13BBC67253851C6262160A8080B2DC879B99F7479122DFDC378F069B06A696');
+INSERT INTO "records" VALUES(7,0,'{"time":"2027-01-02T08:12:29.324540Z","event":"decision","policy":"089dc3674d182e78bd7c021e9324e420","run_id":"r1","tenant":"acme","tool":"refund.create","outcome":"approval_required","reason":"write_needs_approval","rule":"shutgate.yaml:8","approval_id":"ap_fdd528fcd916","args":{"amount":"digest:91508762eb77b737a5c91d37"}}',X'1309C56408DA45B57CB3BD31B378012F7E980E43A795206500088B753A346D23');
+INSERT INTO "records" VALUES(8,0,'{"time":"2027-01-02T08:12:29.361165Z","event":"approval_granted","policy":"089dc3674d182e78bd7c021e9324e420","run_id":"r1","tenant":"acme","tool":"refund.create","approval_id":"ap_fdd528fcd916","data":{"by":"ops","proof":"account"}}',X'ED70068DD224932ACFD137262FB269BAA8921B970470A1469361A04811843B19');
+INSERT INTO "records" VALUES(9,0,'{"time":"2027-01-02T08:12:29.369880Z","event":"alert","policy":"089dc3674d182e78bd7c021e9324e420","run_id":"r1","tenant":"acme","tool":"refund.create","detail":"An agent asks to call `refund.create`; approval ap_355d7395145e ends in 36000d.","approval_id":"ap_355d7395145e","data":{"kind":"approval_requested"}}',X'22C202171955A955638B35F51E4B7D9F47CEADAA2A69C7D32DDD31C22FFBF8AC');
+INSERT INTO "records" VALUES(10,0,'{"time":"2027-01-02T08:12:29.369880Z","event":"decision","policy":"089dc3674d182e78bd7c021e9324e420","run_id":"r1","tenant":"acme","tool":"refund.create","outcome":"approval_required","reason":"write_needs_approval","rule":"shutgate.yaml:8","approval_id":"ap_355d7395145e","args":{"amount":"digest:ba1bb8ff158538b30f83e07e"}}',X'319190CD8E3BD50A8F7588358611EE078B973FD81F709ACD6C92D03FBB734545');
+INSERT INTO "records" VALUES(11,0,'{"time":"2027-01-02T08:12:29.394008Z","event":"block","policy":"089dc3674d182e78bd7c021e9324e420","tool":"browser.*","detail":"ops blocked the tool `browser.*` until it is lifted: drill","data":{"why":"drill","target":"tool","pattern":"browser.*","by":"ops"}}',X'AE7CD8887ED81D925BE4551B3171B38FD8AC52CC91F2606783CEC9E166D09A78');
+INSERT INTO "records" VALUES(12,0,'{"time":"2027-01-02T08:12:29.394008Z","event":"alert","policy":"089dc3674d182e78bd7c021e9324e420","detail":"ops blocked the tool `browser.*` until it is lifted: drill","data":{"kind":"block_set","target":"tool","pattern":"browser.*","by":"ops"}}',X'81A265D62053512CC81DA545A4CDA13F0A89AA87F5656B9BF452540B519A428D');
+INSERT INTO "records" VALUES(13,0,'{"time":"2027-01-02T08:12:29.411829Z","event":"credit","policy":"089dc3674d182e78bd7c021e9324e420","detail":"ops credited `paid` with $12.50, which makes $12.50.","data":{"provider":"paid","by":"ops","usd":12.5,"balance_usd":12.5}}',X'7E4A9697348254ACCE03D7D1929C4E43ABFE42774126EAC067B856B122E2C9D6');
 CREATE TABLE resumptions (
     key BLOB PRIMARY KEY,
     expires DOUBLE PRECISION NOT NULL,
@@ -128,7 +128,7 @@ CREATE TABLE state (
     epoch BIGINT NOT NULL,
     closed TEXT
 );
-INSERT INTO "state" VALUES(1,'94aa712fa0906f3d6b8e7fc49f0a9812',X'87E9AAEE68D6E0E50F2CD45A4F822DAA8CD047F3BAC117ED3BA9C5DCEF9BCF19',197531051758816,NULL);
+INSERT INTO "state" VALUES(1,'f5b178c49d4a39ad36d0c11c3c59971e',X'2840B985668F49E4513A07A740D1B29A63B68DF41B339829082DA1DDF5972BB2',217320831991837,NULL);
 CREATE TABLE tallies (
     kind TEXT NOT NULL,
     start BIGINT NOT NULL,
