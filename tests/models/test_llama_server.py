@@ -40,7 +40,7 @@ def start_llama(project):
     with socket.create_server(("127.0.0.1", 0)) as free:
         port = free.getsockname()[1]
     flags = f"--alias smol --host 127.0.0.1 --port {port} --offline --no-webui --api-key {KEY} -c 4096 -np 1 -ub 1024"
-    command = [program("llama-server"), "-m", MODEL, *flags.split(), "--embeddings", "--pooling", "mean"]
+    command = [program("llama-server"), "-m", MODEL, *flags.split(), "--embeddings", "--pooling", "mean", "-t", "1"]
     project.callback(project.enter_context(subprocess.Popen(command, stderr=subprocess.DEVNULL)).kill)
 
     def healthy():

@@ -4,13 +4,13 @@ import asyncio
 import json
 import os
 import shutil
+from contextlib import suppress
 from pathlib import Path
 
 import pytest
 
-from shutgate import Denied
+from shutgate import Denied, ProviderError
 from shutgate.blocks import Target
-from shutgate.models.errors import ProviderError
 from tests.rigs.provider import Call, closed_url, events
 from tests.rigs.routes import HELLO, KEYS
 
@@ -236,3 +236,13 @@ def test_blocking_calls_work_in_a_running_loop_and_both_kinds_after_a_fork(route
     assert os.waitpid(child, 0)[1] == 0
     assert asyncio.run(both()) == ["r1", "r1"]
     assert routes.money() == ("0.97", "0")
+
+
+@pytest.mark.parametrize(("returns", "reached"), [(None, 2), (STANDBY, 1)])
+def test_a_failed_call_is_given_back_unless_a_standby_may_have_answered_it(routes, returns, reached):
+    run = routes.run(returns=returns, grant={"limits": [{"calls": 1, "per": "run", "release_on_error": True}]})
+    routes.main.fail(503)
+    for _ in range(2):
+        with suppress(Denied, ProviderError):
+            run.dispatch("returns", HELLO)
+    assert len(routes.main.received) == reached

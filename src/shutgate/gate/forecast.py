@@ -6,6 +6,7 @@ from typing import Any
 
 from shutgate import blocks
 from shutgate.gate import holds
+from shutgate.gate.routing import route_block
 from shutgate.ledger import accounts
 from shutgate.ledger.book import Account
 from shutgate.ledger.money import dollars
@@ -29,10 +30,9 @@ def forecast(
         return deny("invalid_request", str(error)), [], []
     now, in_force = time.time(), blocks.active(store) if store else []
     verdict = plans.granted(policy, name, access, now)
-    if block := blocks.find(in_force, now, route=name, agent=access.agent):
-        return block.denial(), [], []
+    block = route_block(in_force, now, policy, verdict, access.agent, name)
     if not verdict.options:
-        return verdict.decision, [], []
+        return block.denial() if block else verdict.decision, [], []
     route, counts_spend = policy.rules.routes[name], Brakes(policy, bytes).counts_spend(verdict, access)
     provider = policy.rules.providers[route.provider]
     if body:
@@ -43,7 +43,7 @@ def forecast(
     notes = [f"It goes to {route.provider} at {plans.host_of(provider.base_url)}, as {route.model}, {key}."]
     standby = f"its standby `{route.standby}` is tried" if route.standby else "that is a hard stop"
     notes.append(f"If the provider is blocked, out of money or down, {standby}.")
-    if block := blocks.find(in_force, now, provider=route.provider):
+    if block:
         return block.denial(), [], notes
     if isinstance(plan, Decision):
         return plan, [], []

@@ -23,6 +23,7 @@ from shutgate.text import format_time
 TTL_SECONDS = 3600
 LONGEST_TTL_SECONDS = 7 * 86400
 _MOST = 10**9
+_MOST_IN_A_RUN = 100
 _MOST_NANOUSD = 10**17
 
 
@@ -118,6 +119,8 @@ class Job(Routed):
         provider, (to_fit, to_count) = policy.rules.providers[name], self._claims
         if tx.rows("SELECT 1 FROM holds WHERE id = ?", (self.id,)):
             return deny("invalid_request", "Another copy of this job is running; let it finish, or stop it.")
+        if len(book.reservations(self._run_key())) >= _MOST_IN_A_RUN:
+            return deny("limit_exceeded", f"This run already has {_MOST_IN_A_RUN} reservations; release some.")
         if provider.prepaid:
             self.available_nanousd = book.account(name).available
         if isinstance(fitting := to_fit.check(counters, tx.now) if to_fit else [], Decision):

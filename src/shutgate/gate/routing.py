@@ -7,6 +7,7 @@ import msgspec
 
 from shutgate import blocks
 from shutgate.audit.records import append
+from shutgate.blocks import Block
 from shutgate.gate import holds
 from shutgate.gate.call import UNDECIDED
 from shutgate.gate.context import RunContext
@@ -15,12 +16,24 @@ from shutgate.gate.keeper import Keeper
 from shutgate.ledger.book import Spender
 from shutgate.policy import plans
 from shutgate.policy.decision import Decision, deny
+from shutgate.policy.evaluator import Policy
 from shutgate.policy.permits import Verdict, refuse
 from shutgate.store import Transaction
 
 T = TypeVar("T")
 _BEFORE_BLOCKS = ("policy_invalid", "invalid_request")
 _encode = msgspec.json.Encoder().encode
+
+
+def route_block(
+    in_force: list[Block], now: float, policy: Policy, verdict: Verdict, agent: str | None, *routes: str
+) -> Block | None:
+    """For the route asked for and, last, the one to be used. A provider's comes last, as it alone permits a standby."""
+    for route in routes:
+        if block := blocks.find(in_force, now, route=route, agent=agent):
+            return block
+    used = policy.rules.routes.get(routes[-1]) if verdict.options else None
+    return blocks.find(in_force, now, provider=used.provider) if used else None
 
 
 class Routed:
@@ -105,14 +118,10 @@ class Routed:
         self.provider_blocked = False
         if not (in_force := blocks.current(tx)) or self._verdict.decision.reason in _BEFORE_BLOCKS:
             return None
-        for route in (self.asked, self.name):
-            if block := blocks.find(in_force, tx.now, route=route, agent=self.access.agent):
-                return block.denial()
-        defined = self.edition.policy.rules.routes.get(self.name)
-        if defined and self._verdict.options and (block := blocks.find(in_force, tx.now, provider=defined.provider)):
-            self.provider_blocked = True
-            return block.denial()
-        return None
+        policy = self.edition.policy
+        block = route_block(in_force, tx.now, policy, self._verdict, self.access.agent, self.asked, self.name)
+        self.provider_blocked = block is not None and block.kind == "provider"
+        return block.denial() if block else None
 
     def _run_key(self) -> bytes:
         who = self.spender

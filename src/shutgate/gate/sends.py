@@ -30,6 +30,7 @@ from shutgate.store import StoreError, Transaction, facts
 
 StandbyReason = Literal["insufficient_balance", "provider_blocked", "out_of_credit", "no_connection", "server_error"]
 OUT_OF_CREDIT: StandbyReason = "out_of_credit"
+CALLER_LEFT = "caller_left"
 
 
 class Ending(Struct, frozen=True, gc=False):
@@ -103,7 +104,7 @@ class Send(Routed):
             if standby is None:
                 return deny("route_not_allowed", f"`{self.asked}` no longer has a standby.")
             self.name = standby
-            if refusal := plans.standby_refusal(policy, standby, now):
+            if refusal := policy.blocked(standby, now) or policy.route_refusal(standby, now):
                 return refusal.decision
             # Where the caller also holds a grant of the standby, that grant's limits are not a thing to go round.
             if (own := policy.decide_route(standby, access, now)).options:
@@ -252,7 +253,9 @@ class Send(Routed):
             self._charge(tx, hold, cost or 0, used)
         if self._reserved:
             spend = [(each, usd(used)) for each in self._reserved if each.measure == "usd"]
-            calls = [(each, 0) for each in self._reserved if each.measure != "usd" and ending.error]
+            # A further attempt is not counted again, and a call that was abandoned may yet have been answered.
+            failed = ending.error not in (None, CALLER_LEFT) and not (self._standby or self._once)
+            calls = [(each, 0) for each in self._reserved if each.measure != "usd" and failed]
             limits.amend(StoredCounters(tx), tx.now, [*spend, *calls])
         if self._once and ending.free:
             batch_lines.unmark(tx, [self._once])

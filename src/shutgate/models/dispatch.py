@@ -2,7 +2,7 @@
 
 from msgspec import Struct
 
-from shutgate.gate.sends import OUT_OF_CREDIT, UNSENT, Ending, Send, StandbyReason
+from shutgate.gate.sends import CALLER_LEFT, OUT_OF_CREDIT, UNSENT, Ending, Send, StandbyReason
 from shutgate.ledger.traffic import NO_CONNECTION
 from shutgate.models import errors
 from shutgate.models.streams import Stream
@@ -54,7 +54,7 @@ async def _attempt(send: Send) -> Reply:
     if send.decision.outcome != "allow":
         return _refused(send, send.decision, send.decision.reason, 402 if send.lacks_money else 403)
     exchange = BlockingExchange() if send.blocking else LoopExchange()
-    reply, ending = None, Ending(error="caller_left")
+    reply, ending = None, Ending(error=CALLER_LEFT)
     try:
         reply, ending = await _exchange(send, exchange)
     except NoConnection:

@@ -35,7 +35,7 @@ class Recipient(Struct, frozen=True):
 def recipients(policy: Policy, now: float, blocks: Sequence[Block] = ()) -> list[Recipient]:
     """Every route that is granted, or is the standby of one that is. A block is shown, since it may end."""
     rules, found = policy.rules, []
-    live = {name: r for name, r in rules.routes.items() if r.provider in rules.providers and _lasts(r.expires, now)}
+    live = {name: route for name, route in rules.routes.items() if not policy.route_refusal(name, now)}
     callers = _callers(rules, now)
     for name, route in live.items():
         standby_for = [other for other, r in live.items() if r.standby == name and callers.get(other)]
@@ -43,7 +43,7 @@ def recipients(policy: Policy, now: float, blocks: Sequence[Block] = ()) -> list
             continue
         provider = rules.providers[route.provider]
         block = blocking.find(list(blocks), now, route=name, provider=route.provider)
-        listed = plans.standby_refusal(policy, name, now)
+        listed = policy.blocked(name, now)
         standby = live.get(route.standby or "") if callers.get(name) else None
         stop = f"the standby `{route.standby}` at {standby.provider}" if standby else "a hard stop"
         found.append(
@@ -68,14 +68,10 @@ def recipients(policy: Policy, now: float, blocks: Sequence[Block] = ()) -> list
     return found
 
 
-def _lasts(expires: float | None, now: float) -> bool:
-    return expires is None or now < expires
-
-
 def _callers(rules: Rules, now: float) -> dict[str, set[str]]:
     callers: dict[str, set[str]] = {}
     for role, grant in rules.grants():
-        if grant.kind == "route" and _lasts(grant.expires, now):
+        if grant.kind == "route" and (grant.expires is None or now < grant.expires):
             if rules.agents is None:
                 holders = {"every caller" if role is None else f"role {role}"}
             else:

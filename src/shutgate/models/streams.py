@@ -1,6 +1,6 @@
 """Passes a streamed reply on as it comes, and settles its send."""
 
-from shutgate.gate.sends import Ending, Send
+from shutgate.gate.sends import CALLER_LEFT, Ending, Send
 from shutgate.models import errors
 from shutgate.models.meters import meter_for
 from shutgate.transport.events import EventParser, EventTooLarge
@@ -38,7 +38,7 @@ class Stream:
                 return errors.without_key(passed, self._send.plan.key)
         return b""
 
-    async def close(self, why: str = "caller_left") -> None:
+    async def close(self, why: str = CALLER_LEFT) -> None:
         """`why` is the error to record, if the reply is unfinished."""
         meter, self._closed = self._meter, True
         self._exchange.close(nearly_over=meter.over)

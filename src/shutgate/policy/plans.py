@@ -6,16 +6,15 @@ from urllib.parse import urlsplit
 
 from msgspec import Struct
 
+from shutgate.policy.access import Access
 from shutgate.policy.apis import Api
 from shutgate.policy.decision import Decision, deny
-from shutgate.policy.evaluator import Access, Policy
+from shutgate.policy.evaluator import Policy
 from shutgate.policy.model import Provider, Route
-from shutgate.policy.patterns import matches
-from shutgate.policy.permits import Verdict, refuse
+from shutgate.policy.permits import Verdict
 from shutgate.policy.prices import Tariff, tariff
 from shutgate.policy.requests import TEMPLATE_TOKENS, Request, Shaped, Unfit, shape
 from shutgate.policy.secrets import SecretMissing
-from shutgate.text import format_time
 
 _is_header_safe = re.compile(r"[ -~]+").fullmatch
 
@@ -35,25 +34,7 @@ class Plan(Struct, frozen=True, gc=False):
 
 def granted(policy: Policy, name: str, access: Access, now: float) -> Verdict:
     verdict = policy.decide_route(name, access, now)
-    return verdict if verdict.decision.reason == "invalid_request" else _listed_block(policy, name, now) or verdict
-
-
-def standby_refusal(policy: Policy, name: str, now: float) -> Verdict | None:
-    """A standby needs no grant of its own, but must be in force."""
-    route = policy.rules.routes.get(name)
-    if route is None or route.provider not in policy.rules.providers:
-        return refuse("route_not_allowed", f"The standby `{name}`, or its provider, is not defined.")
-    if route.expires is not None and now >= route.expires:
-        detail = f"The standby `{name}` expired at {format_time(route.expires)}; it needs renewing."
-        return refuse("grant_expired", detail, policy.rule(route.at))
-    return _listed_block(policy, name, now)
-
-
-def _listed_block(policy: Policy, name: str, now: float) -> Verdict | None:
-    for block in policy.rules.incident_blocklist:
-        if block.lasts(now) and matches(block.pattern, name):
-            return refuse("incident_deny", "This route is on the `incident_blocklist`.", policy.rule(block.at))
-    return None
+    return verdict if verdict.decision.reason == "invalid_request" else policy.blocked(name, now) or verdict
 
 
 def plan(policy: Policy, name: str, request: Request, counts_spend: bool, now: float) -> Plan | Decision:

@@ -219,6 +219,8 @@ class _Survey:
             elif kind is None:
                 if part.get("audio") or ("id" in part and "role" not in part):
                     self.hidden = "a reference to a stored item"
+            elif kind == "reasoning":  # its id stands for an earlier reply's reasoning, which was capped
+                self.added_tokens += self._route.max_output_tokens or 0
             elif type(kind) is not str or kind not in apis.SHOWN_PARTS:
                 self.hidden = "content of a kind whose size cannot be seen"
             if part.get("tools") is not None:
