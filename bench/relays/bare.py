@@ -4,6 +4,7 @@
 """
 
 import asyncio
+import functools
 import subprocess
 import sys
 from typing import Any
@@ -18,12 +19,12 @@ from shutgate.transport.pool import Pool
 
 
 def over_http(port: int, url: str) -> None:
-    pool = Pool(url)
+    pool = functools.cache(lambda: Pool(url))
 
     async def app(scope: Any, receive: Any, send: Any) -> None:
         request, chunks = Request(scope, receive, send), []
         headers = {name.decode(): value.decode() for name, value in request.headers.items() if name != b"host"}
-        with await pool.send("POST", headers, await request.body(2**20)) as reply:
+        with await pool().send("POST", headers, await request.body(2**20)) as reply:
             status = reply.status
             while chunk := await reply.read():
                 chunks.append(chunk)

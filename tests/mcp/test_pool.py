@@ -47,7 +47,7 @@ def twice(sent, closes=False, cuts=0):
             try:
                 return [await fetch(pool), await fetch(pool)], len(handlers)
             finally:
-                pool.close()
+                await pool.close()
                 await asyncio.gather(*handlers)
 
     return uvloop.run(main())

@@ -23,7 +23,7 @@ from shutgate.mcp.messages import (
     tool_error,
 )
 from shutgate.mcp.upstream import UpstreamError
-from shutgate.policy.evaluator import UNCOMPARED
+from shutgate.policy.lock import UNCOMPARED
 from shutgate.text import mention
 
 if TYPE_CHECKING:

@@ -89,7 +89,7 @@ class Remote:
             with suppress(*_FAILURES):
                 async with asyncio.timeout(_FAREWELL_SECONDS):
                     await self._exchange("DELETE", self._session)
-        self._pool.close()
+        await self._pool.close()
 
     async def _request(self, request: Message, own: int, headers: Mapping[str, str]) -> None:
         place, problem = _Place(own), f"The server `{self._name}` ended its reply without an answer."

@@ -70,8 +70,9 @@ class Supervisor:
             signal.signal(signal.SIGINT, lambda *_: None)  # Ctrl-C reaches the whole group; the supervisor acts on it
             for line in (ours, *self._lines):
                 line.close()
-            work(self._site, number, self._doors, [self._listener, self._own_socket(number)], theirs)
-        except (PolicyError, StoreError) as error:
+            own = [self._own_socket(number)] if self._site.workers > 1 else []
+            work(self._site, number, self._doors, [self._listener, *own], theirs)
+        except (PolicyError, StoreError, OSError) as error:
             warn(f"Worker {number} cannot start. {error}")
         except Exception as error:  # it must not unwind into the supervisor's code
             warn_of(error, f"Worker {number} failed")

@@ -189,7 +189,7 @@ class Mcp(Door):
             session.end_standing()
 
     async def close(self) -> None:
-        self._hand_over.close()
+        await self._hand_over.close()
         await self._sessions.close()
 
 

@@ -46,7 +46,7 @@ class Metrics(Door):
         edition, store = self.worker.keeper.edition(), self.worker.keeper.store
         yield GaugeMetricFamily("shutgate_policy_valid", "0 while the policy is invalid.", edition.invalid is None)
         try:
-            pending, imposed = len(approvals.pending(store, arguments=False)), len(blocks.active(store))
+            pending, imposed = approvals.count_pending(store), len(blocks.active(store))
         except StoreError:
             yield GaugeMetricFamily("shutgate_store_up", _STORE_UP, 0)
             return

@@ -7,7 +7,7 @@ from shutgate.server.site import Site
 from shutgate.transport.exchange import Broken, NoConnection
 from shutgate.transport.pool import Pool
 
-_OF_THE_HOP = (b"connection", b"transfer-encoding", b"expect", b"upgrade", b"date")
+_OF_THE_HOP = (b"connection", b"content-length", b"transfer-encoding", b"expect", b"upgrade", b"date")
 
 
 class Handover:
@@ -38,6 +38,6 @@ class Handover:
             request.connection.transport.close()
         return True
 
-    def close(self) -> None:
+    async def close(self) -> None:
         for pool in self._pools.values():
-            pool.close()
+            await pool.close()

@@ -70,7 +70,8 @@ class Sessions:
     def find(self, server: str, caller: Caller, session_id: str) -> Session:
         session = self._held.get((caller.agent, server), {}).get(session_id)
         if session is None or session.caller != caller:
-            raise Rejection(404, "no_session", "This caller has no such session. Begin another with `initialize`.")
+            message = "This agent, with this tenant, user and roles, has no such session. Begin one with `initialize`."
+            raise Rejection(404, "no_session", message)
         return session
 
     def begin(self, server: str, context: RunContext) -> Session:
