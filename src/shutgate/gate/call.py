@@ -15,7 +15,7 @@ from shutgate.policy.arguments import BadArguments, copy_arguments
 from shutgate.policy.caller import plain_text
 from shutgate.policy.coherence import USER
 from shutgate.policy.decision import Decision, deny
-from shutgate.policy.evaluator import UNCOMPARED
+from shutgate.policy.lock import UNCOMPARED
 from shutgate.policy.permits import Option, Verdict, refuse
 from shutgate.policy.values import Arguments, canonical
 from shutgate.store import Receipt, Transaction, facts

@@ -4,8 +4,9 @@ import os
 
 from msgspec.structs import replace
 
+from shutgate.policy.access import Access
 from shutgate.policy.caller import BadCaller, Caller, claim, is_incident
-from shutgate.policy.evaluator import Access, Policy
+from shutgate.policy.evaluator import Policy
 from shutgate.policy.permits import Verdict, refuse
 from shutgate.policy.scope import Scope
 

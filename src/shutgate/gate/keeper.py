@@ -18,8 +18,9 @@ from shutgate.gate.context import RunContext
 from shutgate.gate.desk import Desk, store_location
 from shutgate.gate.edition import Edition
 from shutgate.gate.watch import Watch
+from shutgate.policy.access import Access
 from shutgate.policy.decision import Decision, deny
-from shutgate.policy.evaluator import Access, Policy
+from shutgate.policy.evaluator import Policy
 from shutgate.policy.source import Source
 from shutgate.store import Store, StoreError, Transaction
 

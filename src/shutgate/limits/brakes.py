@@ -9,7 +9,8 @@ import msgspec
 
 from shutgate.limits.claim import Charge, Claim, Needs
 from shutgate.limits.meters import Meter, meters, owner_of
-from shutgate.policy.evaluator import Access, Policy
+from shutgate.policy.access import Access
+from shutgate.policy.evaluator import Policy
 from shutgate.policy.permits import Permit, Verdict
 from shutgate.policy.scope import SCOPE_FILE, Scope
 from shutgate.policy.values import NUMBERS, Arguments, canonical, exact, format_number

@@ -6,9 +6,8 @@ from collections.abc import Iterable, Mapping
 from functools import cached_property
 from typing import Any
 
-from msgspec import Struct
-
-from shutgate.policy import features
+from shutgate.policy import features, refusals
+from shutgate.policy.access import Access, Entry, resolve
 from shutgate.policy.arguments import BadArguments, copy_arguments, is_simple
 from shutgate.policy.caller import MAX_NAME_LENGTH, BadCaller, Caller, is_incident, plain_text
 from shutgate.policy.coherence import dangling
@@ -16,7 +15,7 @@ from shutgate.policy.decision import Decision, deny
 from shutgate.policy.document import decode
 from shutgate.policy.errors import PolicyError, Problem
 from shutgate.policy.lock import Lock, parse_lock
-from shutgate.policy.model import Grant, Limit, ListedBlock, Place
+from shutgate.policy.model import Grant, ListedBlock, Place
 from shutgate.policy.paths import Ground
 from shutgate.policy.patterns import matches, wildcards_over
 from shutgate.policy.permits import Permit, Verdict, refuse
@@ -26,30 +25,7 @@ from shutgate.policy.values import Arguments
 from shutgate.text import format_time, listing, mention
 
 _MOST_CACHED = 50_000  # callers choose names, so every cache keyed by one is emptied at this size
-UNCOMPARED = "uncompared"  # in place of a fingerprint, when the live definition could not be had
 _NO_ARGUMENTS: Arguments = {}
-_BAD_NAME = refuse("invalid_request", f"The name called must be a string of 1 to {MAX_NAME_LENGTH} characters.")
-
-
-class Entry(Struct, frozen=True):
-    """All that the file says about one tool for one set of roles."""
-
-    permits: tuple[Permit, ...] = ()
-    refusal: Verdict | None = None  # set when there are no permits
-    blocks: tuple[ListedBlock, ...] = ()
-    fingerprint: str | None = None
-
-
-class Access(Struct):
-    """A caller as this policy knows them."""
-
-    agent: str | None
-    tenant: str | None  # with the agent's default filled in
-    user: str | None
-    roles: frozenset[str]
-    refusal: Verdict | None
-    limits: tuple[tuple[str, Limit], ...]  # on all their calls together, each with its owner
-    entries: dict[str, Entry]  # shared by callers with the same roles
 
 
 class Policy:
@@ -133,16 +109,16 @@ class Policy:
             entry = access.entries[tool]
         except (KeyError, TypeError):
             if not _is_name(tool):
-                return _BAD_NAME
+                return refusals.BAD_NAME
             entry = self.entry(plain_text(tool), access)
         if entry.blocks and blocks and (block := _in_force(entry.blocks, now)):
-            return self._blocked(tool, block)
+            return refusals.blocked(tool, block, self.rule(block.at))
         if incident and tool in self.writes:
             return refuse("incident_deny", f"`{tool}` is a write, and this run is in incident mode.")
         if refusal := access.refusal or entry.refusal:
             return refusal
         if fingerprint is not None and entry.fingerprint not in (None, fingerprint):
-            return _changed(tool, fingerprint)
+            return refusals.changed(tool, fingerprint)
         if len(entry.permits) > 1 or scopes:
             return self._weigh(tool, entry.permits, access, args, now, scopes)
         permit = entry.permits[0]
@@ -151,19 +127,19 @@ class Policy:
     def decide_route(self, route: str, access: Access, now: float) -> Verdict:
         """Whether the caller holds a grant of a model route."""
         if not _is_name(route):
-            return _BAD_NAME
+            return refusals.BAD_NAME
         if access.refusal:
             return access.refusal
         permits = self._held(self._routes.get(route, ()), route, access)
         if not permits:
-            return _no_route(route)
+            return refusals.no_route(route)
         return self.route_refusal(route, now) or self._weigh(route, permits, access, _NO_ARGUMENTS, now, ())
 
     def route_refusal(self, route: str, now: float) -> Verdict | None:
         """Why nobody can use this route now, if that is so."""
         defined = self.rules.routes.get(route)
         if defined is None or defined.provider not in self.rules.providers:
-            return _no_route(route)
+            return refusals.no_route(route)
         if defined.expires is not None and now >= defined.expires:
             detail = f"The route `{route}` expired at {format_time(defined.expires)}; it needs renewing."
             return refuse("grant_expired", detail, self.rule(defined.at))
@@ -172,7 +148,7 @@ class Policy:
     def blocked(self, name: str, now: float) -> Verdict | None:
         """The refusal, if `incident_blocklist` covers this name now."""
         block = _in_force(self._listed_blocks(name), now)
-        return self._blocked(name, block) if block else None
+        return refusals.blocked(name, block, self.rule(block.at)) if block else None
 
     def decide_feature(self, name: str, access: Access, args: Arguments, now: float) -> Verdict:
         """For a name such as `fs.resources/read`, with the resource's URI or the prompt's name in `args`."""
@@ -201,7 +177,13 @@ class Policy:
         return f"{self.file}:{at.line}"
 
     def access(self, caller: Caller) -> Access:
-        return self._callers.get(caller) or self._remember(caller, self._resolve(caller))
+        if (access := self._callers.get(caller)) is None:
+            access = resolve(self.rules, self.file, caller)
+            if len(self._entries) >= _MOST_CACHED:
+                self._entries.clear()
+            access.entries = self._entries.setdefault(access.roles, access.entries)
+            self._remember(caller, access)
+        return access
 
     def _access_from(self, context: Mapping[str, Any]) -> Access:
         if not isinstance(context, Mapping):
@@ -215,29 +197,6 @@ class Policy:
         self._callers[key] = access
         return access
 
-    def _resolve(self, caller: Caller) -> Access:
-        tenant, roles, refusal = caller.tenant, caller.roles or frozenset(), None
-        limits = [("policy", limit) for limit in self.rules.policy.limits]
-        if self.rules.agents is not None:
-            agent = self.rules.agents.get(caller.agent or "")
-            if agent is None:
-                who = f"The agent {mention(caller.agent, 'given')} is not" if caller.agent else "Name an agent that is"
-                roles, refusal = frozenset(), refuse("unknown_agent", f"{who} listed under `agents` in the policy.")
-            else:
-                roles = agent.roles if caller.roles is None else agent.roles & caller.roles
-                limits += [(f"agent {caller.agent}", limit) for limit in agent.limits]
-                if tenant is None and isinstance(agent.tenants, frozenset) and len(agent.tenants) == 1:
-                    (tenant,) = agent.tenants
-                if problem := _tenant_problem(agent.tenants, tenant):
-                    refusal = refuse("tenant_not_allowed", f"`{caller.agent}` {problem}.", self.rule(agent.at))
-        if caller.narrowed_to is not None:
-            roles &= caller.narrowed_to
-        roles = frozenset(role for role in roles if role in self.rules.roles)
-        if len(self._entries) >= _MOST_CACHED:
-            self._entries.clear()
-        entries = self._entries.setdefault(roles, {})
-        return Access(caller.agent, tenant, caller.user, roles, refusal, tuple(limits), entries)
-
     def entry(self, tool: str, access: Access) -> Entry:
         exact = tool in self._tools and not tool.endswith("*")
         held = self._tools[tool] if exact else [g for name in wildcards_over(tool) for g in self._tools.get(name, ())]
@@ -245,10 +204,9 @@ class Policy:
         blocks = self._listed_blocks(tool)
         mine = [grant for role, grant in held if role is None or role in access.roles]
         if not mine:
-            detail = f"{mention(tool, 'This tool')} is not granted to this caller; only a policy edit can permit it."
-            entry = Entry((), refuse("tool_not_allowed", detail), blocks)
+            entry = Entry((), refusals.not_granted(tool), blocks)
         elif (pin is None and self.lock.covers(tool)) if exact else not (pin and pin.read):
-            entry = Entry((), _unreviewed(tool, exact, self.rule(mine[0].at)), blocks)
+            entry = Entry((), refusals.unreviewed(tool, exact, self.rule(mine[0].at)), blocks)
         else:
             entry = Entry(self._held(held, tool, access), None, blocks, pin.fingerprint() if pin else None)
         self._entry_count += 1
@@ -302,10 +260,6 @@ class Policy:
             return verdicts[0]
         return Verdict(options[0].decision, tuple(options), options[0].permit, tuple(narrowing))
 
-    def _blocked(self, tool: str, block: ListedBlock) -> Verdict:
-        until = "" if block.until is None else f" until {format_time(block.until)}"
-        return refuse("incident_deny", f"{mention(tool, 'This tool')} is blocked{until}.", self.rule(block.at))
-
 
 def _is_name(name: object) -> bool:
     return isinstance(name, str) and 0 < len(name) <= MAX_NAME_LENGTH
@@ -326,31 +280,3 @@ def _in_force(blocks: tuple[ListedBlock, ...], now: float) -> ListedBlock | None
 
 def _unexpired(permits: tuple[Permit, ...], now: float) -> list[Permit]:
     return [permit for permit in permits if permit.expires is None or now < permit.expires]
-
-
-def _tenant_problem(tenants: frozenset[str] | str | None, tenant: str | None) -> str | None:
-    if tenants is None:
-        return None if tenant is None else "has no `tenants` in the policy, so it may not name one"
-    if tenant is None:
-        return "must name one of its tenants"
-    return None if tenants == "any" or tenant in tenants else "may not act for this tenant"
-
-
-def _no_route(route: str) -> Verdict:
-    return refuse(
-        "route_not_allowed", f"The model {mention(route, 'asked for')} is not a route granted to this caller."
-    )
-
-
-def _unreviewed(tool: str, exact: bool, rule: str) -> Verdict:
-    command = f"shutgate lock {'--accept' if exact else '--accept-read'} {tool}"
-    how = mention(tool, "") and f"; after review, run `{command}`"
-    what = "been reviewed" if exact else "been reviewed as a read"
-    return refuse("tool_not_reviewed", f"{mention(tool, 'This tool')} has not {what}{how}.", rule)
-
-
-def _changed(tool: str, fingerprint: str) -> Verdict:
-    if fingerprint == UNCOMPARED:
-        return refuse("tool_changed", f"`{tool}` could not be compared with the lock, as its server gave no tool list.")
-    detail = f"`{tool}` differs from its reviewed definition; after review, run `shutgate lock --accept {tool}`."
-    return refuse("tool_changed", detail)

@@ -16,6 +16,7 @@ from shutgate.text import visible
 
 LOCK_NAME = "shutgate.lock"
 LOCK_FORMAT = 1
+UNCOMPARED = "uncompared"  # in place of a fingerprint, when the live definition could not be had
 ABSENT = "absent"  # the fingerprint of a tool that its server does not offer
 
 _DEEPEST = 128

@@ -8,11 +8,12 @@ from msgspec import Struct
 
 from shutgate.audit.records import Logged
 from shutgate.audit.redaction import DIGEST_PREFIX
+from shutgate.policy.access import Access
 from shutgate.policy.caller import Caller
 from shutgate.policy.conditions import Compiler
 from shutgate.policy.decision import Decision
 from shutgate.policy.diff.conditions import ANY
-from shutgate.policy.evaluator import Access, Policy
+from shutgate.policy.evaluator import Policy
 from shutgate.policy.model import Condition
 from shutgate.policy.permits import Permit
 from shutgate.policy.values import Arguments, Json

@@ -9,9 +9,10 @@ from msgspec import Struct
 
 from shutgate import blocks
 from shutgate.audit import index, verification
+from shutgate.policy.access import Access
 from shutgate.policy.addresses import split_url
 from shutgate.policy.decision import Decision
-from shutgate.policy.evaluator import Access, Policy
+from shutgate.policy.evaluator import Policy
 from shutgate.policy.source import shown_path
 from shutgate.review import mistakes
 from shutgate.review.clients import Clients, ClientServer

@@ -9,10 +9,11 @@ from msgspec import Struct
 
 from shutgate.limits import Brakes, CounterRow, Reserved, settle
 from shutgate.limits.counters import MemoryCounters
+from shutgate.policy.access import Access
 from shutgate.policy.arguments import BadArguments, copy_arguments
 from shutgate.policy.caller import BadCaller, Caller, claim
 from shutgate.policy.decision import Decision, deny
-from shutgate.policy.evaluator import Access, Policy
+from shutgate.policy.evaluator import Policy
 from shutgate.policy.values import Arguments
 from shutgate.review.traces import Traced
 from shutgate.text import looks_like_name

@@ -5,10 +5,11 @@ from typing import Any
 
 from msgspec import Struct
 
+from shutgate.policy.access import Access
 from shutgate.policy.diff.examples import callers, find_example
 from shutgate.policy.diff.grants import Held, gaps, terms
 from shutgate.policy.diff.growth import Example, Gap, Growth
-from shutgate.policy.evaluator import Access, Policy
+from shutgate.policy.evaluator import Policy
 from shutgate.policy.model import Grant, Role
 from shutgate.policy.patterns import wildcards_over
 from shutgate.text import listing

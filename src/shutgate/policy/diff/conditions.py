@@ -4,9 +4,9 @@ from collections.abc import Iterator, Mapping, Sequence
 
 from msgspec.structs import replace
 
+from shutgate.policy.access import Access
 from shutgate.policy.addresses import on_host
 from shutgate.policy.conditions import Compiler
-from shutgate.policy.evaluator import Access
 from shutgate.policy.model import TOP, AtMost, Condition, Grant
 from shutgate.policy.paths import Ground
 from shutgate.policy.values import NUMBERS, Json, parse_json

@@ -6,12 +6,13 @@ from decimal import Decimal
 from itertools import islice
 from typing import Any
 
+from shutgate.policy.access import Access
 from shutgate.policy.caller import Caller
 from shutgate.policy.conditions import Compiler
 from shutgate.policy.diff.conditions import ANY
 from shutgate.policy.diff.grants import Held
 from shutgate.policy.diff.growth import Example
-from shutgate.policy.evaluator import Access, Policy
+from shutgate.policy.evaluator import Policy
 from shutgate.policy.model import Condition
 from shutgate.policy.values import Arguments, Json, encode_json, parse_json
 
