@@ -111,6 +111,17 @@ def test_a_tool_class_keeps_its_state_and_a_handled_error_is_a_failure(shop):
     assert (stopped(agent.invoke, HELLO).reason, lookup.calls) == ("prerequisite_missing", 1)
 
 
+def test_a_default_that_no_schema_holds_is_judged(shop):
+    class Refund(BaseTool):
+        name: str = "refund"
+        description: str = "Refunds."
+
+        def _run(self, order_id: str, amount: float, currency: str = "GBP"):
+            shop.ran.append(currency)
+
+    assert "`currency` of `refund` must be" in stopped(agent_of(shop, [SMALL], tools=[Refund()]).invoke, HELLO).detail
+
+
 def test_a_tool_with_a_json_schema_as_mcp_tools_have(shop):
     schema = {"type": "object", "properties": {"amount": {"type": "number"}}}
     tool = StructuredTool(name="refund", description="", args_schema=schema, func=lambda **a: shop.ran.append(a))

@@ -1,12 +1,12 @@
 """All that the frameworks share: which run a call belongs to, its name in the policy, and what a refusal becomes."""
 
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Collection, Iterable, Mapping
 from typing import Any, Literal, TypeAlias, TypedDict, TypeVar
 
 from shutgate.gate.call import Call
-from shutgate.library.decorator import Label
 from shutgate.library.gate import Gate
 from shutgate.library.run import Run, find_refusal
+from shutgate.library.signatures import label_of
 from shutgate.policy.arguments import BadArguments, copy_arguments
 from shutgate.policy.decision import Decision, refusal
 from shutgate.policy.permits import refuse
@@ -73,8 +73,8 @@ class Adapter:
 
     def step(self, run: Run, name: str, function: object = None, call_id: str | None = None) -> "Step":
         """`name` is the framework's. `function` is what carries the call out, in case it is decorated."""
-        label = getattr(function, "shutgate_label", None)
-        tool, ignored = label if isinstance(label, Label) else (name, frozenset())
+        label = label_of(function)
+        tool, ignored = (label.tool, label.shape.ignored) if label else (name, ())
         return Step(self, run, self._rename(name) or tool, ignored, call_id)
 
     def admit_builtin(self, run: Run, name: str) -> None:
@@ -102,7 +102,7 @@ class Step:
 
     __slots__ = ("_ignored", "adapter", "run", "token", "tool")
 
-    def __init__(self, adapter: Adapter, run: Run, tool: str, ignored: frozenset[str], call_id: str | None) -> None:
+    def __init__(self, adapter: Adapter, run: Run, tool: str, ignored: Collection[str], call_id: str | None) -> None:
         self.adapter = adapter
         self.run = run
         self.tool = tool
@@ -142,7 +142,7 @@ class Step:
 
     def arguments(self, call: Call, args: Mapping[str, Any]) -> dict[str, Any]:
         """What to run the tool with: the copy that was judged, and whatever its decorator ignores."""
-        return call.args | {name: args[name] for name in self._ignored if name in args}
+        return {name: call.args.get(name, value) for name, value in args.items()}
 
     def turn_away(self, args: object) -> str | None:
         """For a call that cannot run, as its tool or its arguments are unknown to the framework.

@@ -4,6 +4,7 @@ import copy
 import os
 from collections.abc import Awaitable, Callable, Iterator
 from contextlib import contextmanager
+from functools import lru_cache
 from typing import Annotated, Any, NotRequired, Unpack, cast
 
 from langchain.agents.middleware import AgentMiddleware, AgentState, ModelRequest, ToolCallRequest
@@ -137,7 +138,7 @@ class _GatedTool:
             except Exception as error:
                 told = step.turn_away(self._request.tool_call["args"])
                 return self._told(told) if told else self._rejecting(error).invoke(tool_call, config)
-            call = step.admit(args, _is_resuming(config))
+            call = step.admit(self._with_defaults(args), _is_resuming(config))
             if told := self._hold(call, config):
                 return self._told(told)
             values = step.arguments(call, args) | injected
@@ -155,7 +156,7 @@ class _GatedTool:
             except Exception as error:
                 told = await step.aturn_away(self._request.tool_call["args"])
                 return self._told(told) if told else await self._rejecting(error).ainvoke(tool_call, config)
-            call = await step.aadmit(args, _is_resuming(config))
+            call = await step.aadmit(self._with_defaults(args), _is_resuming(config))
             if told := self._hold(call, config):
                 return self._told(told)
             values = step.arguments(call, args) | injected
@@ -172,9 +173,13 @@ class _GatedTool:
         values = cast(dict[str, Any], tool._parse_input(dict(given), tool_call["id"]))
         hidden = {name for name, value in given.items() if name not in asked or asked[name] is not value}
         if isinstance(tool.args_schema, type):
-            hidden |= get_fields(tool.args_schema).keys() - get_fields(cast(Any, tool.tool_call_schema)).keys()
+            hidden |= _unlisted(tool.args_schema, cast(Any, tool.tool_call_schema))
         args = {name: value for name, value in values.items() if name not in hidden}
         return args, {name: value for name, value in values.items() if name in hidden}
+
+    def _with_defaults(self, args: dict[str, Any]) -> object:
+        """A schema need not hold all of its function's defaults."""
+        return self._step.run.bind(self._step.tool, _function(self._tool) or self._tool._run, args)[0]
 
     def _fixed(self, values: dict[str, Any]) -> BaseTool:
         return self._parsing(lambda *_: values)
@@ -214,8 +219,14 @@ class _GatedTool:
         return _message(self._request, text)
 
 
+@lru_cache(maxsize=1024)
+def _unlisted(schema: Any, shown: Any) -> frozenset[str]:
+    return frozenset(get_fields(schema).keys() - get_fields(shown).keys())
+
+
 def _gated(step: Step, request: ToolCallRequest) -> ToolCallRequest:
-    return request.override(tool=cast(BaseTool, _GatedTool(step, request, cast(BaseTool, request.tool))))
+    gated: Any = _GatedTool(step, request, cast(BaseTool, request.tool))
+    return request.override(tool=gated)
 
 
 def _function(tool: object) -> object:

@@ -2,26 +2,19 @@
 
 import functools
 import inspect
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from contextvars import ContextVar
-from typing import Any, NamedTuple
+from typing import Any
 
+from shutgate.gate.call import Call
 from shutgate.gate.context import RunContext
 from shutgate.gate.keeper import Keeper
-from shutgate.library.run import Frame, Run, Running, finished
+from shutgate.library.run import Frame, Run, Running
+from shutgate.library.signatures import Label, Shape
 from shutgate.policy.arguments import BadArguments, copy_arguments
-from shutgate.policy.values import canonical
-from shutgate.text import did_you_mean
+from shutgate.policy.values import Arguments, canonical
 
 _OUTSIDE = "The tool was called outside a run; call it inside `with gate.run(...)`, or use `run.call` from a thread."
-_Parameter = inspect.Parameter
-
-
-class Label(NamedTuple):
-    """What the decorator leaves on a function, as `shutgate_label`, for an adapter to judge it in the same way."""
-
-    tool: str
-    ignored: frozenset[str]
 
 
 class Invocation:
@@ -29,14 +22,15 @@ class Invocation:
 
     __slots__ = ("_ignored", "_shape", "judged", "problem")
 
-    def __init__(self, shape: "Shape", args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
+    def __init__(self, shape: Shape, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
         self._shape = shape
         self.problem: str | None = None
         given = dict(zip(shape.positional, args, strict=False))
-        if shape.variadic:
+        if shape.variadic and len(args) > len(shape.positional):
             given[shape.variadic] = args[len(shape.positional) :]
         names = given.keys() | kwargs.keys()
         clash = len(names) < len(given) + len(kwargs) or not shape.positional_only.isdisjoint(kwargs)
+        clash |= shape.variadic in kwargs
         surplus = len(args) > len(shape.positional) and not shape.variadic
         if clash or surplus or not names >= shape.required or not (shape.open_ended or names <= shape.names):
             self.problem = f"The arguments do not fit the function, which takes ({', '.join(shape.visible)})."
@@ -48,7 +42,7 @@ class Invocation:
         shape, named = self._shape, values | self._ignored
         args = [named.pop(name) for name in shape.positional]
         if shape.variadic:
-            args += named.pop(shape.variadic)
+            args += named.pop(shape.variadic, ())
         return args, named
 
     def apply(self, values: dict[str, Any]) -> Any:
@@ -63,39 +57,19 @@ class Invocation:
         try:
             own, plain = copy_arguments(self.judged)
             allowed = {name: value for name, value in outer.plain.items() if name not in self._ignored}
-            # A framework may fill in the function's own defaults; anything else makes it a different call.
+            # The function may fill in its own defaults; anything else makes it a different call.
             filled = {name: self._shape.defaults[name] for name in plain if name not in allowed}
             same = canonical(plain) == canonical(allowed | copy_arguments(filled)[1])
-            return own if same and frame.unclaimed.pop() else None
+            return own if same and (not filled or _still_allowed(outer, plain)) and frame.unclaimed.pop() else None
         except (BadArguments, LookupError):
             return None
 
 
-class Shape:
-    def __init__(self, function: Callable[..., Any], ignore: Iterable[str], static: bool = False) -> None:
-        parameters = list(inspect.signature(function).parameters.values())
-        named = [p for p in parameters if p.kind not in (_Parameter.VAR_POSITIONAL, _Parameter.VAR_KEYWORD)]
-        self.function = function
-        self.positional = [p.name for p in named if p.kind is not _Parameter.KEYWORD_ONLY]
-        self.positional_only = {p.name for p in named if p.kind is _Parameter.POSITIONAL_ONLY}
-        self.variadic = next((p.name for p in parameters if p.kind is _Parameter.VAR_POSITIONAL), None)
-        self.open_ended = any(p.kind is _Parameter.VAR_KEYWORD for p in parameters)
-        self.names = {p.name for p in parameters}
-        self.defaults = {p.name: p.default for p in named if p.default is not _Parameter.empty}
-        self.blank: dict[str, Any] = {p.name: self.defaults.get(p.name) for p in named}
-        self.required = {p.name for p in named} - self.defaults.keys()
-        self.ignored = {ignore} if isinstance(ignore, str) else set(ignore)
-        for name in () if self.open_ended else self.ignored - self.names:
-            raise TypeError(f"`ignore` names `{name}`, which is no parameter. {did_you_mean(name, self.names)}")
-        # Only as a method's first parameter: anywhere else these are ordinary names, which a model could fill.
-        if not static and _is_unbound_method(function):
-            self.ignored |= {"self", "cls"}.intersection(self.positional[:1])
-        self.visible = [p.name for p in parameters if p.name not in self.ignored]
-
-
-def _is_unbound_method(function: object) -> bool:
-    owner = getattr(function, "__qualname__", "").rpartition(".")[0]
-    return bool(owner) and not owner.endswith("<locals>") and not inspect.ismethod(function)
+def _still_allowed(call: Call, args: Arguments) -> bool:
+    """Whether the grant that allowed the call, with nobody asked, also allows it with these arguments."""
+    context, decision = call.context, call.decision
+    verdict = call.edition.policy.decide(call.tool, call.access, args, call.started, context.incident, context.scopes)
+    return decision.reason == "policy_ok" and verdict.decision == decision
 
 
 def guard(
@@ -123,8 +97,8 @@ def guard(
             return invocation.apply(allowed)
         run, problem = situate(frame, invocation)
         call = keeper.admit(run.context, tool, invocation.judged, problem=problem)
-        with Running(run, call, claimable=False):
-            return finished(invocation.apply(call.args))
+        with Running(run, call, claimable=False) as running:
+            return running.returned(invocation.apply(call.args))
 
     @functools.wraps(function)
     async def aguarded(*args: Any, **kwargs: Any) -> Any:
@@ -133,10 +107,10 @@ def guard(
             return await invocation.apply(allowed)
         run, problem = situate(frame, invocation)
         call = await keeper.aadmit(run.context, tool, invocation.judged, problem=problem)
-        async with Running(run, call, claimable=False):
-            return await invocation.apply(call.args)
+        async with Running(run, call, claimable=False) as running:
+            return running.returned(await invocation.apply(call.args))
 
     is_async = inspect.iscoroutinefunction(function) or inspect.iscoroutinefunction(type(function).__call__)
     wrapper = aguarded if is_async else guarded
-    vars(wrapper)["shutgate_label"] = Label(tool, frozenset(shape.ignored))
+    vars(wrapper)["shutgate_label"] = Label(tool, shape)
     return wrapper

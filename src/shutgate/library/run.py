@@ -2,7 +2,7 @@
 
 from collections.abc import Awaitable, Callable, Mapping
 from contextvars import ContextVar
-from types import CoroutineType
+from types import AsyncGeneratorType, CoroutineType, FunctionType, GeneratorType
 from typing import Any, Self, TypeVar, overload
 
 from shutgate.gate.call import Call
@@ -10,17 +10,24 @@ from shutgate.gate.context import RunContext
 from shutgate.gate.keeper import Keeper
 from shutgate.library.model_calls import ModelCalls
 from shutgate.policy.decision import Decision, Reason, Refused, refusal
+from shutgate.policy.permits import refuse
 
 T = TypeVar("T")
+Restore = Callable[[dict[str, Any]], dict[str, Any]]
+
+_LATER = (CoroutineType, GeneratorType, AsyncGeneratorType)
+_UNRELATED = "This run was entered inside another, which it could widen; call `gate.run(...)` there instead."
 
 
 class Frame:
     """What the code now running is inside of: a run, and perhaps a call of it that has been allowed."""
 
-    __slots__ = ("outer", "run", "unclaimed")
+    __slots__ = ("entered", "outer", "run", "unclaimed")
 
     def __init__(self, run: "Run", outer: "Frame | None", call: Call | None = None) -> None:
-        self.run = run
+        self.entered = run
+        # Going back into a wider run, from one that narrows it, must not shed the narrowing.
+        self.run = outer.run if outer and outer.run is not run and outer.run.is_within(run) else run
         self.outer = outer
         # If the function that carries out the call is itself decorated, it takes this, once, and is not counted again.
         self.unclaimed = [call] if call else []
@@ -37,7 +44,7 @@ class Running:
             raise refusal(call.decision)
         self._run = run
         self._call = call
-        self._frame = Frame(run, None, call if claimable else None)
+        self._frame = Frame(run, run.frames.get(), call if claimable else None)
         self._ending: tuple[bool | None, str] | None = None
         self._pause: str | None = None
 
@@ -48,6 +55,15 @@ class Running:
     def leave_unfinished(self) -> None:
         """For work that goes on out of sight: it satisfies no `after`, and gives nothing back to a limit."""
         self._ending = None, "Unfinished"
+
+    def returned(self, result: T) -> T:
+        """Work that is still to be done must not be recorded as a success."""
+        if isinstance(result, _LATER) or hasattr(type(result), "add_done_callback"):
+            if isinstance(result, CoroutineType):
+                result.close()
+                raise TypeError("This tool is async. Use `await run.acall(...)`, or decorate the `async def` itself.")
+            self.leave_unfinished()
+        return result
 
     def pause(self, token: str) -> None:
         """For a tool that has asked something. Its repeat with this token is not counted or approved again."""
@@ -91,6 +107,8 @@ class Run(ModelCalls):
         self.context = context
         self.frames = frames
         self.stop_reason: Reason | None = None  # the reason of the refusal that left the block
+        frame = frames.get()
+        self._outer: Run | None = frame.run if frame else None
 
     @property
     def id(self) -> str:
@@ -105,9 +123,10 @@ class Run(ModelCalls):
 
     def call(self, tool: str, function: Callable[..., T], args: Mapping[str, Any] | None = None) -> T:
         """Returns `function(**args)`, on the copy of `args` that was judged, or raises Denied or ApprovalRequired."""
-        call = self.keeper.admit(self.context, tool, args)
-        with Running(self, call):
-            return finished(function(**call.args))
+        judged, restore = self.bind(tool, function, args)
+        call = self.keeper.admit(self.context, tool, judged)
+        with Running(self, call) as running:
+            return running.returned(function(**(restore(call.args) if restore else call.args)))
 
     @overload
     async def acall(
@@ -116,22 +135,40 @@ class Run(ModelCalls):
     @overload
     async def acall(self, tool: str, function: Callable[..., T], args: Mapping[str, Any] | None = None) -> T: ...
     async def acall(self, tool: str, function: Callable[..., Any], args: Mapping[str, Any] | None = None) -> Any:
-        call = await self.keeper.aadmit(self.context, tool, args)
-        async with Running(self, call):
-            result = function(**call.args)
-            return await result if isinstance(result, Awaitable) else result
+        judged, restore = self.bind(tool, function, args)
+        call = await self.keeper.aadmit(self.context, tool, judged)
+        async with Running(self, call) as running:
+            result = function(**(restore(call.args) if restore else call.args))
+            return running.returned(await result if isinstance(result, Awaitable) else result)
 
     def offers(self, tool: str) -> bool:
         """Whether this run holds a grant of the tool, so that it is worth showing to the model."""
         return self.keeper.offers(self.context, tool)
 
+    def bind(self, tool: str, function: object, args: object) -> tuple[object, Restore | None]:
+        """What to judge of `function(**args)`; and if that is not just `args`, the way back from its judged copy."""
+        code = getattr(function, "__func__", function)
+        if type(code) is FunctionType and not (code.__defaults__ or code.__kwdefaults__ or code.__dict__):
+            return args, None
+        from shutgate.library.signatures import bind
+
+        return bind(self.keeper, self.context, tool, function, args)
+
+    def is_within(self, other: "Run") -> bool:
+        return self is other or (self._outer is not None and self._outer.is_within(other))
+
     def __enter__(self) -> Self:
-        self.frames.set(Frame(self, self.frames.get()))
+        outer = self.frames.get()
+        frame = Frame(self, outer)
+        if outer and not frame.run.is_within(outer.run):
+            frame.run = Run(self.keeper, RunContext(id=outer.run.id), self.frames)
+            frame.run.context.invalid = refuse("invalid_request", _UNRELATED)
+        self.frames.set(frame)
         return self
 
     def __exit__(self, _: object, error: BaseException | None, __: object) -> None:
         frame = self.frames.get()
-        if frame and frame.run is self:
+        if frame and frame.entered is self:
             self.frames.set(frame.outer)
         if refused := find_refusal(error):
             self.stop_reason = refused.decision.reason
@@ -141,14 +178,6 @@ class Run(ModelCalls):
 
     async def __aexit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
         self.__exit__(kind, error, traceback)
-
-
-def finished(result: T) -> T:
-    """A coroutine is work still to do, which would be recorded as a success before it had begun."""
-    if isinstance(result, CoroutineType):
-        result.close()
-        raise TypeError("This tool is async. Use `await run.acall(...)`, or decorate the `async def` itself.")
-    return result
 
 
 def find_refusal(error: BaseException | None, depth: int = 8) -> Refused | None:

@@ -18,8 +18,9 @@ from agents.util._approvals import evaluate_function_tool_approval
 from shutgate.gate.call import Call
 from shutgate.integrations.adapter import Adapter, Step, read_arguments
 from shutgate.integrations.openai_agents.runs import pauses, run_of, stopping
-from shutgate.library.decorator import Invocation, Shape
+from shutgate.library.decorator import Invocation
 from shutgate.library.run import Run, Running, find_refusal
+from shutgate.library.signatures import Shape
 from shutgate.policy.decision import refusal
 from shutgate.policy.values import encode_json
 
