@@ -125,12 +125,13 @@ def test_an_output_that_is_not_this_batchs_is_left_alone(routes):
     assert (output.read_text(), len(routes.main.received)) == (written, 1)
 
 
+@pytest.mark.timeout(120 + LINES / 10)
 def test_a_killed_batch_resumes_with_no_line_lost_or_paid_for_twice(any_routes):
     routes, half = any_routes, LINES // 2
     project = prepare(routes, LINES)
     stall_from(routes, half)
     process = start(project, "--concurrency", "4")
-    eventually(lambda: len(routes.main.received) == half + 4, seconds=110)
+    eventually(lambda: len(routes.main.received) == half + 4, seconds=60 + LINES / 20)
     process.kill()
     process.wait()
     routes.main.released.set()

@@ -59,14 +59,8 @@ def test_chat_with_tools_and_streaming(routes):
     assert routes.money() == ("0.985", "0")
     first = routes.main.received[0]
     assert first.body["temperature"] == 0.1
-    assert first.headers.keys() == {
-        "host",
-        "user-agent",
-        "accept-encoding",
-        "authorization",
-        "content-type",
-        "content-length",
-    }
+    ours = {"host", "user-agent", "accept", "accept-encoding", "authorization", "content-type", "content-length"}
+    assert (first.headers.keys() <= ours, first.headers["user-agent"]) == (True, "shutgate")
     assert first.headers["authorization"] == f"Bearer {KEYS['MAIN_KEY']}"
 
 

@@ -4,6 +4,8 @@ import asyncio
 import json
 import os
 import shutil
+import ssl
+import subprocess
 from contextlib import suppress
 from pathlib import Path
 
@@ -11,7 +13,8 @@ import pytest
 
 from shutgate import Denied, ProviderError
 from shutgate.blocks import Target
-from tests.rigs.provider import Call, closed_url, events
+from tests.rigs.programs import program
+from tests.rigs.provider import Call, Provider, closed_url, events
 from tests.rigs.routes import HELLO, KEYS
 
 STANDBY = {"standby": "backup"}
@@ -246,3 +249,27 @@ def test_a_failed_call_is_given_back_unless_a_standby_may_have_answered_it(route
         with suppress(Denied, ProviderError):
             run.dispatch("returns", HELLO)
     assert len(routes.main.received) == reached
+
+
+@pytest.mark.parametrize(("name", "said"), [("IP:127.0.0.1", "r1"), ("DNS:elsewhere.example", "no_connection")])
+def test_over_tls_the_key_goes_only_to_the_host_that_the_certificate_names(routes, name, said):
+    pem = routes.project.folder / "provider.pem"
+    flags = "req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -subj /CN=test -addext"
+    subprocess.run(
+        [program("openssl"), *flags.split(), f"subjectAltName={name}", "-keyout", pem, "-out", pem], check=True
+    )
+    tls = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+    tls.load_cert_chain(pem)
+    provider = Provider(routes.project, tls=tls)
+    script = f"""
+        import asyncio, shutgate
+        run = shutgate.Gate().run()
+        for call in [run.dispatch] * 2 + [lambda *words: asyncio.run(run.adispatch(*words))]:
+            try:
+                print(call("returns", {HELLO})["id"])
+            except shutgate.ProviderError as error:
+                print(error.code)
+    """
+    project = routes.write(main={"base_url": provider.url, "prepaid": False})
+    assert project.python(script, env=project.environ(SSL_CERT_FILE=str(pem))).communicate()[0].split() == [said] * 3
+    assert len(provider.received) == 3 * (said == "r1")

@@ -18,15 +18,17 @@ class Received:
 class Provider:
     """`answer(call)` is what it does with each request; set it to any function of a Call. It stops with `project`."""
 
-    def __init__(self, project, input_tokens=10, output_tokens=5):
+    def __init__(self, project, input_tokens=10, output_tokens=5, tls=None):
         self.received = []
         self.input_tokens, self.output_tokens = input_tokens, output_tokens
         self.answer = Call.succeed
         self.released = threading.Event()
         server = _Server(("127.0.0.1", 0), Call)
         server.provider = self
+        if tls:
+            server.socket = tls.wrap_socket(server.socket, server_side=True)
         self.host = f"127.0.0.1:{server.server_port}"
-        self.url = f"http://{self.host}/v1"
+        self.url = f"http{'s' if tls else ''}://{self.host}/v1"
         threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
         for ending in (server.server_close, server.shutdown, self.released.set):
             project.callback(ending)

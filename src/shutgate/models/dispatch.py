@@ -11,7 +11,6 @@ from shutgate.policy.decision import Decision, deny
 from shutgate.policy.plans import Plan, url_of
 from shutgate.policy.values import encode_json
 from shutgate.transport.blocking import BlockingExchange
-from shutgate.transport.client import LoopExchange
 from shutgate.transport.exchange import Broken, Exchange, NoConnection, Silent
 
 MOST_REPLY_BYTES = 256 * 2**20  # the largest embeddings reply, as text, is about half of this
@@ -50,10 +49,10 @@ async def dispatch(send: Send) -> Reply:
 
 
 async def _attempt(send: Send) -> Reply:
+    exchange = _new_exchange(send.blocking)
     await send.admit()
     if send.decision.outcome != "allow":
         return _refused(send, send.decision, send.decision.reason, 402 if send.lacks_money else 403)
-    exchange = BlockingExchange() if send.blocking else LoopExchange()
     reply, ending = None, Ending(error=CALLER_LEFT)
     try:
         reply, ending = await _exchange(send, exchange)
@@ -68,6 +67,14 @@ async def _attempt(send: Send) -> Reply:
             exchange.close()
             await send.settle(ending)
     return reply
+
+
+def _new_exchange(blocking: bool) -> Exchange:
+    if blocking:
+        return BlockingExchange()
+    from shutgate.transport.client import LoopExchange  # slow to import, and blocking callers never need it
+
+    return LoopExchange()
 
 
 async def _exchange(send: Send, exchange: Exchange) -> tuple[Reply, Ending]:

@@ -27,7 +27,7 @@ async def _until_shutdown(loop: asyncio.AbstractEventLoop) -> AsyncIterator[None
         yield
     finally:
         for pool in _pools.pop(loop, ({},))[0].values():
-            pool.close()
+            await pool.close()
 
 
 class LoopExchange:
