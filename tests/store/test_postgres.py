@@ -161,6 +161,18 @@ def test_a_frozen_replica_gives_up_its_locks(postgres_project):
     assert postgres_project.records(event="mark") == []
 
 
+def test_an_error_at_the_commit_itself_is_a_refusal(postgres_project, cluster):
+    run = postgres_project.gate(POLICY).run()
+    assert [run.authorize("kb.read").outcome for _ in range(3)] == ["allow"] * 3
+    sql = """CREATE FUNCTION refuse() RETURNS trigger LANGUAGE plpgsql AS 'BEGIN RAISE disk_full; END';
+        CREATE CONSTRAINT TRIGGER refuse AFTER INSERT ON shutgate.records INITIALLY DEFERRED
+        FOR EACH ROW EXECUTE FUNCTION refuse()"""
+    cluster.sql(sql, postgres_project.store)
+    with pytest.raises(StoreError, match="disk_full"):
+        run.keeper.store.write(mark)
+    assert run.authorize("kb.read").reason == "audit_unavailable"
+
+
 def test_a_dropped_store_is_not_replaced_by_an_empty_one(postgres_project, cluster):
     run = postgres_project.gate(POLICY).run()
     assert [run.authorize("kb.read").outcome for _ in range(3)] == ["allow"] * 3

@@ -190,3 +190,19 @@ def test_verify_notices_a_removed_policy(any_project):
     read(any_project.gate(POLICY), 1)
     edit(any_project, "DELETE FROM policies")
     assert "which has been removed" in faults(any_project)[0]
+
+
+def test_a_record_that_is_no_longer_text_is_named_and_the_log_still_reads(project):
+    read(project.gate(POLICY), 2)
+    edit(project, "UPDATE records SET body = CAST(x'ff' AS TEXT) || body WHERE seq = 2")
+    assert faults(project) == ["Record 2 has been changed, or one before it has been removed."]
+    assert [record["event"] for record in project.records()] == ["policy_loaded", "unreadable", "decision"]
+
+
+def test_counts_are_the_same_by_any_step_and_outlive_their_records(any_project):
+    gate = any_project.gate(POLICY)
+    read(gate, index.SPAN + 10)
+    for step in (0, 60, 3600):
+        assert index.tallies(gate.keeper.store, "outcome", step_seconds=step).total() == index.SPAN + 10
+    prune(any_project)
+    assert index.tallies(gate.keeper.store, "outcome").total() > index.SPAN - 10

@@ -91,7 +91,10 @@ def test_locks_taken_in_any_order_lose_no_update_and_refuse_nobody(stores):
     assert (found.records, found.faults) == (400, [])
 
 
-def test_one_bad_job_in_a_group_fails_alone_and_none_runs_twice(stores):
+@pytest.mark.parametrize("durable", [True, False])
+def test_one_bad_job_in_a_group_fails_alone_and_none_runs_twice(stores, durable):
+    stores[0].gathers = True
+
     def work(tx, number):
         count(tx, "n")
         if number == 17:
@@ -100,12 +103,30 @@ def test_one_bad_job_in_a_group_fails_alone_and_none_runs_twice(stores):
             tx.afterwards.append(lambda: 1 / 0)
 
     async def all_at_once():
-        jobs = [stores[0].awrite(lambda tx, number=number: work(tx, number), durable=True) for number in range(40)]
+        jobs = [stores[0].awrite(lambda tx, number=number: work(tx, number), durable) for number in range(40)]
         return await asyncio.gather(*jobs, return_exceptions=True)
 
     results = asyncio.run(all_at_once())
     assert [number for number, result in enumerate(results) if result] == [17]
     assert facts.read(stores[0], "n") == "39"
+
+
+def test_the_work_of_one_turn_of_a_loop_shares_a_commit_and_cancelled_work_is_dropped_unless_kept(project):
+    async def turn():
+        await store.awrite(look)
+        tasks = [
+            asyncio.create_task(store.awrite(lambda tx: (look(tx), times.append(tx.now)), keep=n == 0))
+            for n in range(5)
+        ]
+        await asyncio.sleep(0)
+        for task in tasks[:2]:
+            task.cancel()
+        await asyncio.wait(tasks)
+
+    store, times = project.enter_context(Store(project.store)), []
+    store.gathers = True
+    asyncio.run(turn())
+    assert (len(times), len(set(times)), verify(store).records) == (4, 1, 5)
 
 
 def test_a_draft_is_shared_saved_once_and_dropped(stores):

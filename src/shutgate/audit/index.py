@@ -22,6 +22,7 @@ TERMS = ("run_id", "agent", "tenant", "user", "tool", "route", "event", "outcome
 # `outcome` counts decisions by outcome and minute, and `alert` alerts by kind and minute.
 # The others count decisions by tool or route (`reason`: by reason) and hour.
 Tally = Literal["outcome", "alert", "reason", "denied", "permitted"]
+_HOURLY_OUTCOME = "hourly outcome"  # spares a long chart most of its rows
 _Counts = Counter[tuple[str, int, str]]
 _LAST_SPAN = "SELECT max(span) FROM spans"
 _TERMS_AT_ONCE = 500
@@ -166,6 +167,7 @@ def _count(found: list[Summary]) -> _Counts:
     )
     for (start, outcome, reason, name), count in decisions.items():
         counts["outcome", start, outcome] += count
+        counts[_HOURLY_OUTCOME, start // 3600 * 3600, outcome] += count
         counts["reason", start // 3600 * 3600, reason] += count
         counts["denied" if outcome == "deny" else "permitted", start // 3600 * 3600, name] += count
     return counts
@@ -178,6 +180,7 @@ def tallies(store: Store, kind: Tally, since: float = 0.0, step_seconds: int = 0
     """
     grain, step = 60 if kind in ("outcome", "alert") else 3600, step_seconds or 2**40
     first = int(since) // grain * grain
+    stored = _HOURLY_OUTCOME if kind == "outcome" and first % 3600 == step_seconds % 3600 == 0 else kind
     sql = (
         f"SELECT start / {step:d} * {step:d}, name, sum(count) FROM tallies WHERE kind = ? AND start >= ? GROUP BY 1, 2"
     )
@@ -185,10 +188,10 @@ def tallies(store: Store, kind: Tally, since: float = 0.0, step_seconds: int = 0
         while extend(store):
             pass
         covered = indexed_until(store)
-        found = Counter({(start, name): int(count) for start, name, count in store.read(sql, (kind, first))})
+        found = Counter({(start, name): int(count) for start, name, count in store.read(sql, (stored, first))})
         if indexed_until(store) == covered:  # else another process has just counted part of the tail
             break
     for (each, start, name), count in _count(_read(store, covered)).items():
-        if each == kind and start >= first:
+        if each == stored and start >= first:
             found[start // step * step, name] += count
     return found

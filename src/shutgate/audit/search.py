@@ -106,8 +106,7 @@ def _spellings(store: Store, text: str) -> set[bytes]:
     with suppress(ValueError):
         readings.append(copy_arguments({"value": parse_json(text.encode())})[1]["value"])
     digest = Redactor(store.digest_key).digest
-    hidden = [[digest(item) for item in value] for value in readings if type(value) is list]
-    return {canonical(each) for each in (*readings, *map(digest, readings), *hidden)}
+    return {canonical(each) for each in (*readings, *map(digest, readings))}
 
 
 def _hint(spelling: bytes) -> str:

@@ -53,6 +53,7 @@ class Store:
         self.location = self.database.location
         self.address = self.database.folder or os.fspath(location)  # to open it again; never to show
         self.now = self.database.now
+        self.gathers = False  # whether an event loop's inline writes share a commit: good for many callers at once
         self._create = create
         self._identity: Identity | None = None
         self._moving = moving
@@ -78,16 +79,22 @@ class Store:
         Work that has not started when its task is cancelled is dropped, unless `keep` is set.
         """
         self._inline += 1
-        if not durable and self._writer.tx and self.database.folder and self._inline % _UPKEEP_EVERY > 1:
+        inline = not durable and self._writer.tx and self.database.folder and self._inline % _UPKEEP_EVERY > 1
+        if inline and not self.gathers:
             try:
                 return self._use(self._writer, work, _INLINE)
             except Busy:
-                pass
+                inline = False
         if self._committer is None:
             from shutgate.store.committer import Committer
 
             self._committer = Committer(self)
-        return await self._committer.submit(work, durable, keep)  # type: ignore[no-any-return]
+        queued = self._committer.gather(work, keep) if inline else self._committer.submit(work, durable, keep)
+        return await queued  # type: ignore[no-any-return]
+
+    def write_inline(self, work: Callable[[Transaction], T]) -> T:
+        """Raises Busy where `write` would wait."""
+        return self._use(self._writer, work, _INLINE)
 
     def read(self, sql: str, params: Sequence[Any] = ()) -> list[Row]:
         """One query, which holds up no writer."""

@@ -7,7 +7,7 @@ from contextlib import suppress
 from queue import Empty, SimpleQueue
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-from shutgate.store.errors import Rejected, StoreError
+from shutgate.store.errors import Busy, Rejected, StoreError
 from shutgate.store.transaction import Transaction
 
 if TYPE_CHECKING:
@@ -30,16 +30,42 @@ class Committer:
         self._lock = threading.Lock()
         self._most_threads = max(1, store.database.writers // 2)  # the other connections are for callers' own threads
         self._threads = self._idle = 0
+        self._gathered: dict[asyncio.AbstractEventLoop, list[_Job]] = {}
+
+    def gather(self, work: Callable[[Transaction], Any], keep: bool) -> "asyncio.Future[Any]":
+        """The work of one turn of the event loop is committed on that loop, unless it would have to wait."""
+        loop = asyncio.get_running_loop()
+        if (jobs := self._gathered.get(loop)) is None:
+            jobs = self._gathered[loop] = []
+            loop.call_soon(self._commit_gathered, loop)
+        jobs.append(_Job(work, False, keep, future := loop.create_future()))
+        return future
+
+    def _commit_gathered(self, loop: asyncio.AbstractEventLoop) -> None:
+        jobs = _wanted(self._gathered.pop(loop))
+        try:
+            results = self._store.write_inline(lambda tx: [job.work(tx) for job in jobs])
+        except Exception as error:  # handed to the caller that it belongs to
+            if isinstance(error, Busy) or _may_be_one_jobs(error):
+                for job in jobs:
+                    self._enqueue(job)
+            else:
+                _answer([(job.future, None) for job in jobs], error)
+        else:
+            _answer([(job.future, result) for job, result in zip(jobs, results, strict=True)], None)
 
     def submit(self, work: Callable[[Transaction], Any], durable: bool, keep: bool) -> "asyncio.Future[Any]":
         future = asyncio.get_running_loop().create_future()
+        self._enqueue(_Job(work, durable, keep, future))
+        return future
+
+    def _enqueue(self, job: _Job) -> None:
         with self._lock:
             if not self._idle and self._threads < self._most_threads:
                 threading.Thread(target=self._serve, name="shutgate-committer", daemon=True).start()
                 self._threads += 1
                 self._idle += 1
-            self._queue.put(_Job(work, durable, keep, future))
-        return future
+            self._queue.put(job)
 
     def _serve(self) -> None:
         while True:
@@ -54,7 +80,7 @@ class Committer:
                 if not jobs:
                     self._threads -= 1
                     return
-            self._commit([job for job in jobs if job.keep or not job.future.cancelled()])
+            self._commit(_wanted(jobs))
             with self._lock:
                 self._idle += 1
 
@@ -64,7 +90,7 @@ class Committer:
         try:
             results = self._store.write(lambda tx: [job.work(tx) for job in jobs], any(job.durable for job in jobs))
         except Exception as error:  # handed to the caller that it belongs to
-            if len(jobs) > 1 and (isinstance(error, Rejected) or not isinstance(error, StoreError)):
+            if len(jobs) > 1 and _may_be_one_jobs(error):
                 for job in jobs:
                     self._commit([job])
                 return
@@ -75,6 +101,15 @@ class Committer:
         for loop, answers in by_loop.items():
             with suppress(RuntimeError):  # the loop has closed
                 loop.call_soon_threadsafe(_answer, answers, failure)
+
+
+def _wanted(jobs: list[_Job]) -> list[_Job]:
+    return [job for job in jobs if job.keep or not job.future.cancelled()]
+
+
+def _may_be_one_jobs(error: Exception) -> bool:
+    """If so nothing was committed, and each job can be tried alone."""
+    return isinstance(error, Rejected) or not isinstance(error, StoreError)
 
 
 def _answer(answers: list[tuple["asyncio.Future[Any]", Any]], failure: Exception | None) -> None:

@@ -6,6 +6,7 @@ import time
 import weakref
 from collections.abc import Iterator, Sequence
 from functools import partial
+from operator import methodcaller
 from typing import Any
 
 from shutgate.store.chain import GENESIS, Head, link
@@ -67,11 +68,11 @@ class SQLite:
             os.unlink(fresh)
 
     def connect(self, writing: bool) -> "_Connection":
-        return _Connection(self._path)
+        return _Connection(self._path, writing)
 
     def dump(self) -> Iterator[tuple[str, list[Row]]]:
         """Every table's name with its rows, some at a time, except those of the log and the state."""
-        connection = _Connection(self._path)
+        connection = self.connect(writing=False)
         try:
             for (table,) in connection.rows("SELECT name FROM sqlite_master WHERE type = 'table'"):
                 if table not in ("records", "state") and not table.startswith("sqlite_"):
@@ -84,7 +85,7 @@ class SQLite:
 
 
 class _Connection:
-    def __init__(self, path: str) -> None:
+    def __init__(self, path: str, writing: bool) -> None:
         self._path = path
         self._paths = [os.fsencode(path + suffix) for suffix in ("", "-wal", "-shm")]
         self._folder = os.fsencode(os.path.dirname(path))
@@ -106,6 +107,8 @@ class _Connection:
             raise self._vanished() from None
         except sqlite3.Error as error:
             raise self._translate(error) from None
+        if not writing:  # a record that is no longer text is damaged, which `verify` must be able to say
+            self._db.text_factory = methodcaller("decode", "utf-8", "replace")
         self._cursor = self._db.cursor()
         try:
             self.rows("PRAGMA journal_mode = WAL")

@@ -1,6 +1,6 @@
 import click
 
-from shutgate.audit import index, pruning
+from shutgate.audit import pruning
 from shutgate.audit.search import last_seq
 from shutgate.audit.verification import verify
 from shutgate.cli import targets
@@ -23,8 +23,7 @@ def prune(invocation: Invocation, before: float, output: str) -> None:
         with progress("Verifying", last_seq(store)) as update:
             if faults := verify(store, progress=update).faults:
                 raise Failure(f"{faults[0]} A damaged log is not pruned; see `shutgate verify`.", FINDING)
-        while index.extend(store) | traffic.extend(store):  # so that totals outlive their records
-            pass
+        traffic.preserve(store)
         try:
             with progress("Archiving", last_seq(store)) as update:
                 pruned = pruning.prune(store, before, output, targets.actor(desk), update)

@@ -8,6 +8,7 @@ import select
 import time
 from collections.abc import Sequence
 from functools import lru_cache
+from itertools import zip_longest
 from typing import Any
 
 import psycopg
@@ -91,7 +92,7 @@ class Session:
         except BaseException as error:
             raise self._abandon(error) from None
         results, failure = [], None
-        for statement, result in zip(awaited, received, strict=True):
+        for statement, result in zip_longest(awaited, received):  # a commit that no statement asked for can fail too
             if result.status in _FAILED:
                 failure = failure or _failure(result)
                 self._prepared.pop(statement, None)
