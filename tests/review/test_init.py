@@ -214,6 +214,22 @@ def test_codex_keeps_its_other_settings(tmp_path):
     assert docs["args"][-4:] == ["mcp", "docs", "--policy", "/p"] and off["command"] == "off" and "# mine" in text
 
 
+@pytest.mark.parametrize(
+    "text",
+    [
+        'mcp_servers = { a = { command = "a", env = { KEY = "k" } }, b = { command = "b" } }\n',
+        '[mcp_servers]\na.command = "a"\na.env.KEY = "k"\nb = { command = "b" }\n',
+        '[mcp_servers.a]\ncommand = "a"\n[other]\n[mcp_servers.b]\ncommand = "b"\n[mcp_servers.a.env]\nKEY = "k"\n',
+    ],
+)
+def test_toml_is_repointed_however_its_tables_are_written(tmp_path, text):
+    (path := tmp_path / "config.toml").write_text(text)
+    config = read_config(str(path))
+    servers = map(Adopter(config, str(tmp_path), {}).adopt, config.servers)
+    path.write_text(config.repointed({(s.origin.section, s.name): s.through_gate("/p", True, []) for s in servers}))
+    assert {s.gate_name: s.env for s in read_config(str(path)).servers} == {"a": {"KEY": "k"}, "b": None}
+
+
 def test_variables_stay_references(tmp_path):
     env = {"A": "${ONE}", "B": "${env:TWO}", "C": "${SET:-}", "D": "${UNSET:-}", "E": "${THREE:-x}", "F": "a-${ONE}"}
     text = json.dumps({"s": {"command": "s", "env": env | {"RETRIES": 3, "PYTHONSTARTUP": "x"}}})

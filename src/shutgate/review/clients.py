@@ -21,7 +21,8 @@ _IN_PROJECTS = (".mcp.json", ".cursor/mcp.json", ".vscode/mcp.json", ".codex/con
 _SECTIONS = (("mcpServers",), ("servers",), ("mcp", "servers"), ("mcp_servers",))
 _URL_KEYS = ("url", "serverUrl", "httpUrl")
 # What says how to reach a server. Other keys, such as a client's timeouts, stay when it is repointed.
-_REACH = (*_URL_KEYS, "command", "args", "env", "env_vars", "cwd", "headers", "http_headers", "env_http_headers")
+_REACH = (*_URL_KEYS, "command", "args", "env", "env_vars", "cwd", "headers")
+_REACH_IN_CODEX = (*_REACH, "http_headers", "env_http_headers", "bearer_token_env_var")
 _STRING = r'"(?:[^"\\\n]|\\.)*+"'
 _Scalar = str | int | float | bool | None
 
@@ -84,7 +85,14 @@ class ClientConfig(Struct):
 
     def repointed(self, reaches: Mapping[tuple[tuple[str, ...], str], dict[str, Json]]) -> str:
         """The text with each of these servers, by section and name, reached in a new way."""
-        return (_repoint_toml if self.is_toml else _repoint_json)(self.text, reaches)
+        text = (_repoint_toml if self.is_toml else _repoint_json)(self.text, reaches)
+        # Read back before anything is written: no server may be lost, or left as it was.
+        expected = {
+            (s.section, s.name): reaches.get((s.section, s.name), {}).get("command", s.command) for s in self.servers
+        }
+        if {(s.section, s.name): s.command for s in _parse(self.path, text).servers} != expected:
+            raise trouble(self.path, "This config's layout cannot be rewritten safely.", "Edit it by hand.")
+        return text
 
 
 class Clients(Struct):
@@ -119,7 +127,11 @@ def _project_configs(folder: str) -> list[str]:
 
 def read_config(path: str) -> ClientConfig:
     """Raises PolicyError, with the place."""
-    config = ClientConfig(path, read_text(path), [])
+    return _parse(path, read_text(path))
+
+
+def _parse(path: str, text: str) -> ClientConfig:
+    config = ClientConfig(path, text, [])
     data = _parse_toml(config) if config.is_toml else _parse_json(config)
     if type(data) is not dict:
         raise trouble(path, "This is not an MCP client's config.", "It should be an object with `mcpServers`.")
@@ -216,11 +228,11 @@ def _repoint_toml(text: str, reaches: Mapping[tuple[tuple[str, ...], str], dict[
 
     document = tomlkit.parse(text)
     for (section, name), reach in reaches.items():
-        entry: Any = document
-        for key in (*section, name):
-            entry = entry[key]
-        for key in (*_REACH, "bearer_token_env_var"):
-            if key in entry and key not in reach:
-                del entry[key]
-        entry.update(reach)
+        servers: Any = document
+        for key in section:
+            servers = servers[key]
+        # Replaced whole: changing it key by key goes wrong where it is written with dotted keys.
+        servers[name] = reach | {
+            key: value for key, value in servers[name].unwrap().items() if key not in _REACH_IN_CODEX
+        }
     return tomlkit.dumps(document)

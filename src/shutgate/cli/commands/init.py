@@ -174,13 +174,14 @@ def _repoint(config: ClientConfig, servers: list[Adopted], path: str, flags: lis
     }
     if read_config(config.path).text != config.text:
         raise Failure(f"{config.path} has been changed since it was read. Run this again, with --write.")
+    text = config.repointed(reaches)
     backups = (f"{config.path}{_BACKUP}{f'-{n}' if n > 1 else ''}" for n in itertools.count(1))
     report.backup = next(name for name in backups if not os.path.lexists(name))
     # The config may be ignored by git because of its secrets. Its copy must be too.
     keep_out_of_commits(f"*{_BACKUP}*", os.path.dirname(os.path.abspath(config.path)))
     with open(config.path, "rb") as original:
         write_file(report.backup, original.read(), mode=0o600, replace=False)
-    write_file(config.path, config.repointed(reaches).encode())
+    write_file(config.path, text.encode())
     report.gated = [server.name for server in servers]
 
 
