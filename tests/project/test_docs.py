@@ -1,0 +1,72 @@
+"""The manual against the product."""
+
+import re
+import subprocess
+import sys
+from pathlib import Path
+from typing import get_args
+
+import click
+import pytest
+
+from shutgate.cli import main
+from shutgate.policy.decision import Reason
+from shutgate.policy.grammar import json_schema
+
+ROOT = Path(__file__).parents[2]
+PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+MANUAL = "\n".join(page.read_text() for page in PAGES)
+
+
+def blocks(page, language):
+    return re.findall(rf"^```{language}\n(.*?)^```", page.read_text(), re.DOTALL | re.MULTILINE)
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_policies_load_and_links_lead_somewhere(project, page):
+    for policy in blocks(page, "yaml"):
+        if not re.match(r"# \S+\.(ya?ml|json)\b", policy) or policy.startswith("# shutgate.yaml"):
+            assert project.policy(policy).dangling() == []
+    for target, anchor in re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)\)", page.read_text()):
+        linked = page.parent / target if target else page
+        assert linked.exists()
+        if anchor:
+            headings = re.findall(r"^#+ (.*)", linked.read_text(), re.MULTILINE)
+            assert anchor in [re.sub(r"[^\w -]", "", heading).lower().replace(" ", "-") for heading in headings]
+
+
+@pytest.mark.parametrize("name", ["README.md", "docs/python.md"])
+def test_python_examples_run_and_print_what_they_say(project, name):
+    page = ROOT / name
+    code = "\n".join(blocks(page, "python"))
+    project.write(blocks(page, "yaml")[0])
+    done = subprocess.run([sys.executable, "-c", code], cwd=project.folder, capture_output=True, text=True)
+    assert done.stdout.splitlines() == re.findall(r"print\(.*\)  # (.*)", code) != [], done.stderr
+
+
+def test_every_page_is_in_the_readme():
+    assert [page.name for page in PAGES[1:] if f"(docs/{page.name})" not in PAGES[0].read_text()] == []
+
+
+def keys(schema):
+    if isinstance(schema, dict):
+        yield from schema.get("properties", ())
+    for inner in schema.values() if isinstance(schema, dict) else schema if isinstance(schema, list) else ():
+        yield from keys(inner)
+
+
+def test_every_key_and_reason_is_documented():
+    assert {key for key in keys(json_schema()) if not re.search(rf"`(\w+\.)*{key}[`:]", MANUAL)} == set()
+    assert [
+        reason for reason in get_args(Reason) if f"`{reason}`" not in (ROOT / "docs/decisions.md").read_text()
+    ] == []
+
+
+def test_every_command_and_option_is_documented():
+    reference, context = (ROOT / "docs/commands.md").read_text(), click.Context(main)
+    for name in main.list_commands(context):
+        rows = "".join(line for line in reference.splitlines() if re.match(rf"\| `{name}\b", line))
+        options = {param.opts[0] for param in main.get_command(context, name).params if isinstance(param, click.Option)}
+        assert (
+            rows and {option for option in options - {"--policy", "--store", "--json"} if option not in rows} == set()
+        ), name
