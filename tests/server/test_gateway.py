@@ -1,9 +1,11 @@
 """What all doors share: sign-in, the checks on a request, health, metrics, workers and the drain."""
 
+import json
 import os
 import signal
 import socket
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 
 import pytest
 from prometheus_client.parser import text_string_to_metric_families
@@ -15,7 +17,7 @@ from tests.rigs.wire import WIRE_SERVER, received
 
 POLICY = f"""
     policy:
-      allowlist: [kb.read, a.ignore, {{capped: {{limits: [{{calls: 10, per: agent}}]}}}}]
+      allowlist: [kb.read, a.ignore, a.echo, {{capped: {{limits: [{{calls: 10, per: agent}}]}}}}]
       writes: [pay]
     agents:
       bot: {{token: env:BOT_TOKEN}}
@@ -108,6 +110,8 @@ def test_slow_large_and_malformed_requests_are_refused(project):
         (head + "Content-Length: 99999999999\r\n\r\n", b"413"),
         (head + "X: " + "x" * 70_000, b"431"),
         (head + "Content-Length: 1\r\nTransfer-Encoding: chunked\r\n\r\n", b"400"),
+        ("CONNECT localhost:1 HTTP/1.1\r\nHost: localhost\r\n\r\n", b"400"),
+        (head + "Connection: Upgrade\r\nUpgrade: h2c\r\nContent-Length: 100\r\n\r\n{", b"408"),
         ("\x16\x03\x01 not HTTP\r\n\r\n", b"400"),
     ]
     connections = [gateway.connect() for _ in cases]
@@ -116,6 +120,34 @@ def test_slow_large_and_malformed_requests_are_refused(project):
     assert gateway.evaluate("kb.read").json()["decision"] is True
     assert [until_closed(connection)[9:12] for connection in connections] == [status for _, status in cases]
     assert "failed" not in gateway.errors()
+
+
+def test_an_offer_of_another_protocol_is_ignored(project):
+    gateway = Gateway(project.write(POLICY))
+    offer = {"Connection": "Upgrade, HTTP2-Settings", "Upgrade": "h2c", "HTTP2-Settings": "AAMAAABk"}
+    for size in (1, 1, 500_000):
+        assert gateway.evaluate("kb.read", {"q": "x" * size}, bearer("bot") | offer).json()["decision"] is True
+
+
+def test_a_client_that_stops_reading_is_dropped(project):
+    gateway = Gateway(project.write(POLICY), patch="shutgate.server.connection.UNREAD_SECONDS = 0")
+    call = {
+        "jsonrpc": "2.0",
+        "id": 1,
+        "method": "tools/call",
+        "params": {"name": "echo", "arguments": {"q": "é" * 10**6 * 3}},
+    }
+    body, connection = json.dumps(call, ensure_ascii=False).encode(), gateway.connect()
+    head = f"POST /mcp/a HTTP/1.1\r\nHost: localhost\r\nx-api-key: {token('bot')}\r\nContent-Type: application/json\r\n"
+    connection.sendall(f"{head}Content-Length: {len(body)}\r\n\r\n".encode() + body)
+    assert connection.recv(12) == b"HTTP/1.1 200"
+
+    def dropped():
+        with suppress(ConnectionError):
+            return not connection.send(b"\r\n")
+        return True
+
+    eventually(dropped)
 
 
 def test_health_follows_the_policy_and_the_store(project):

@@ -4,6 +4,7 @@ import asyncio
 import time
 from collections.abc import Callable
 
+import httptools
 from uvicorn.protocols.http.httptools_impl import STATUS_LINE, HttpToolsProtocol
 
 MOST_HEAD_BYTES = 64 * 2**10
@@ -37,20 +38,41 @@ class Connection(HttpToolsProtocol):
         if self._arriving_since is None:
             self._arriving_since = time.monotonic()
         self._arrived_bytes += len(data)
-        super().data_received(data)
+        self._unset_keepalive_if_required()
+        while data:
+            try:
+                self.parser.feed_data(data)
+                break
+            except httptools.HttpParserError:
+                return self.send_400_response("This is not a well-formed HTTP/1.1 request.")
+            except httptools.HttpParserUpgrade as upgrade:
+                if self.scope["method"] == "CONNECT":
+                    return self.send_400_response("This is not a proxy.")
+                data = self._without_upgrade() + data[upgrade.args[0] :]
         if self._arrived_bytes > MOST_HEAD_BYTES:
             if self._body_bytes > _MOST_REQUEST_BYTES:
                 self._refuse(413, "The request is too large.")
             elif self._arrived_bytes - self._body_bytes > MOST_HEAD_BYTES + self._body_bytes:
                 self._refuse(431, f"The request's headers are over {MOST_HEAD_BYTES} bytes.")
+        return None
+
+    def _should_upgrade(self) -> bool:
+        return True  # so that uvicorn does not start on a request that is about to be read again
+
+    def _without_upgrade(self) -> bytes:
+        """Java's client and `curl --http2` offer HTTP/2 with each request, and the parser would then drop its body."""
+        self.parser = httptools.HttpRequestParser(self)
+        lines = [b"%b %b HTTP/1.1" % (self.scope["method"].encode(), self.url)]
+        return b"\r\n".join([*lines, *(b"%b: %b" % each for each in self.headers if each[0] != b"upgrade"), b"", b""])
 
     def on_body(self, body: bytes) -> None:
         self._body_bytes += len(body)
         super().on_body(body)
 
     def on_message_complete(self) -> None:
-        self._arriving_since, self._arrived_bytes, self._body_bytes = None, 0, 0
-        super().on_message_complete()
+        if not self.parser.should_upgrade():
+            self._arriving_since, self._arrived_bytes, self._body_bytes = None, 0, 0
+            super().on_message_complete()
 
     def sweep(self, now: float) -> None:
         unread = self.transport.get_write_buffer_size()

@@ -45,6 +45,7 @@ async def _serve(
         counts.decided(decided.decision, max(0.0, now() - decided.started))
 
     keeper.observers.append(count)
+    keeper.store.gathers = True
     worker = Worker(site, number, keeper, SignIn(keeper, counts))
     doors = [kind(worker) for kind in kinds]
     server = _Server(worker, doors, line)
