@@ -1,7 +1,10 @@
-"""Adapters: what each adds to a tool call, beyond an empty tool hook in the same framework.
+"""Adapters: what each adds to a tool call, beyond empty hooks in the same framework.
 
 A sample is one async agent run, on a scripted model that makes 20 calls in one turn, divided by 20. So it includes the
 adapter's work on the run's two model requests. The frameworks are those of the environment that runs the benchmark.
+
+`run.call` is timed twice: in a tight loop, and in place, inside the tool of the agent with the empty hook, where the
+framework's own work has emptied the processor's caches as it has for the adapter.
 """
 
 import asyncio
@@ -14,11 +17,12 @@ from typing import Any
 
 from bench import environments
 from bench.report import Figures, Report
-from shutgate import Gate
+from shutgate import Gate, Run
 from shutgate.audit.search import Query, search
 from tests.rigs.frameworks import Script
 
 CALLS = 20
+IN_PLACE = "empty hook, run.call in the tool"
 ARGUMENTS = {"amount": 40.0, "currency": "USD"}
 POLICY = "policy:\n  allowlist:\n    - quote: {args: {amount: {max: 100}, currency: [USD, EUR]}}\n"
 
@@ -29,11 +33,19 @@ Builder = Callable[[Gate | None, Script], Callable[[], Start]]
 
 class Tally:
     calls = 0
+    run: Run | None = None  # set while the tool is to make its call through `run.call`
+
+
+def count(amount: float, currency: str) -> None:
+    Tally.calls += 1
 
 
 async def quote(amount: float, currency: str) -> str:
     """Quotes a price."""
-    Tally.calls += 1
+    if Tally.run:
+        Tally.run.call("quote", count, ARGUMENTS)
+    else:
+        count(amount, currency)
     return "ok"
 
 
@@ -47,6 +59,12 @@ def _langchain(gate: Gate | None, script: Script) -> Callable[[], Start]:
     class Empty(AgentMiddleware):
         async def awrap_tool_call(self, request: Any, handler: Any) -> Any:
             return await handler(request)
+
+        # LangChain pays for a hook only if it is overridden; the other frameworks call all of theirs anyway.
+        awrap_model_call = awrap_tool_call
+
+        async def abefore_agent(self, state: Any, runtime: Any) -> None:
+            pass
 
     agent = create_agent(Model(script=script), [quote], middleware=[GateMiddleware(gate) if gate else Empty()])
     return lambda: lambda: agent.ainvoke(HELLO)
@@ -119,25 +137,28 @@ def run(report: Report, quick: bool) -> None:
             with Gate(folder / "shutgate.yaml", store=folder / "store") as gate:
                 samples = asyncio.run(_measure(gate, build, seconds=4 if quick else 30))
         report.table(f"{name}: per tool call", {label: Figures.of(seconds) for label, seconds in samples.items()})
-        # Each pair ran back to back, so a drift in the machine's speed cancels out.
-        added = statistics.median(a - b for a, b in zip(samples["adapter"], samples["empty hook"], strict=True))
-        ratio = added / statistics.median(samples["run.call"])
-        report.target(f"{name}, time added over run.call", ratio, 2, "at most")
+        added = _added(samples, "adapter")
+        report.target(f"{name}, added over run.call", added / statistics.median(samples["run.call"]), 2, "at most")
+        report.target(f"{name}, added over run.call in place", added / _added(samples, IN_PLACE), 2, "at most")
+
+
+def _added(samples: dict[str, list[float]], label: str) -> float:
+    """Each pair ran back to back, so a drift in the machine's speed cancels out."""
+    return statistics.median(a - b for a, b in zip(samples[label], samples["empty hook"], strict=True))
 
 
 async def _measure(gate: Gate, build: Builder, seconds: float) -> dict[str, list[float]]:
     script = Script()
-    contenders = {"adapter": build(gate, script), "empty hook": build(None, script), "run.call": lambda: plain_calls}
+    empty = build(None, script)
+    contenders = {"adapter": build(gate, script), "empty hook": empty, IN_PLACE: empty, "run.call": lambda: plain_calls}
 
     async def plain_calls() -> None:
         for _ in range(CALLS):
             surrounding.call("quote", count, ARGUMENTS)
 
-    def count(amount: float, currency: str) -> None:
-        Tally.calls += 1
-
     async def sample(label: str) -> float:
         script.turns, start, before = [[("quote", ARGUMENTS)] * CALLS], contenders[label](), Tally.calls
+        Tally.run = surrounding if label == IN_PLACE else None
         began = perf_counter()
         await start()
         elapsed = perf_counter() - began
@@ -150,13 +171,13 @@ async def _measure(gate: Gate, build: Builder, seconds: float) -> dict[str, list
         for label in contenders:
             await sample(label)
         gc.freeze()  # or full collections over four frameworks' modules would land on whichever sample came next
-        order, deadline = ["adapter", "empty hook"], perf_counter() + seconds
+        order, deadline = ["adapter", "empty hook", IN_PLACE], perf_counter() + seconds
         while perf_counter() < deadline:
             order.reverse()
             for label in (*order, "run.call"):
                 samples[label].append(await sample(label))
         gc.unfreeze()
     recorded = sum(1 for _ in search(gate.keeper.store, Query(event="result")))
-    if recorded != 2 * CALLS * (len(samples["adapter"]) + 1):
+    if recorded != 3 * CALLS * (len(samples["adapter"]) + 1):
         raise RuntimeError(f"only {recorded} calls were recorded")
     return samples

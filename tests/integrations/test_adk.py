@@ -5,6 +5,7 @@ from google.adk.agents import LlmAgent
 from google.adk.code_executors import BuiltInCodeExecutor, UnsafeLocalCodeExecutor
 from google.adk.tools import AgentTool, FunctionTool, ToolContext, google_search
 from google.adk.tools.mcp_tool import McpToolset, StdioConnectionParams
+from google.adk.workflow import Workflow
 from mcp import StdioServerParameters
 
 from tests.integrations.shop import LARGE, LOOKUP, MCP_REASONS, MCP_SERVER, MCP_TURNS, RESHIP, SMALL, WIPE, stopped
@@ -77,6 +78,20 @@ def test_a_tool_is_unchanged_for_a_runner_without_the_plugin(shop):
     rig.runner.plugin_manager.plugins.clear()
     rig.ask([WIPE])
     assert shop.ran == [("wipe",)]
+
+
+def test_a_workflows_tool_node_is_judged(shop):
+    def order():
+        return LOOKUP[1]
+
+    def nothing():
+        return {}
+
+    rig = root(shop)
+    rig.use(
+        Workflow(name="flow", edges=[("START", order, FunctionTool(shop.lookup), nothing, FunctionTool(shop.wipe))])
+    )
+    assert (stopped(rig.ask).reason, shop.ran) == ("tool_not_allowed", [("lookup", "ord_1")])
 
 
 def test_a_transfer_is_judged_and_so_is_the_agent_after_it(shop):

@@ -5,7 +5,7 @@ from opentelemetry.sdk.trace.export.in_memory_span_exporter import InMemorySpanE
 from opentelemetry.trace import StatusCode
 
 from shutgate.integrations.otel import trace_decisions
-from tests.integrations.shop import LARGE, WIPE
+from tests.integrations.shop import LARGE, WIPE, stopped
 
 
 @pytest.fixture
@@ -45,6 +45,12 @@ def test_each_decision_is_one_child_span_with_no_argument_in_it(shop, tracing):
     assert (held.status.status_code, held.attributes["shutgate.approval.id"]) == (StatusCode.UNSET, waiting.approval_id)
     assert all(task.start_time - 1000 <= span.start_time < span.end_time for span in decisions)
     assert not any("MARKER" in span.to_json() for span in decisions)
+
+
+def test_a_model_calls_decision_names_its_route(shop, tracing):
+    stopped(shop.gate.run().dispatch, "returns", {"messages": []})
+    (span,) = tracing[1].get_finished_spans()
+    assert (span.name, span.attributes["error.type"]) == ("route returns", "route_not_allowed")
 
 
 def test_a_broken_tracer_changes_no_decision(shop, tracing):
