@@ -1,3 +1,4 @@
+import gc
 import os
 import time
 
@@ -21,6 +22,7 @@ def diff(invocation: Invocation, old: str, new: str | None, form: str) -> int:
 
     OLD and NEW are policies, folders or git revisions, each with its lock. NEW is the working policy unless given.
     """
+    gc.disable()  # Two policies' worth of objects are made, and hardly any is garbage before the exit.
     path = invocation.policy_path
     try:
         before, after = find_version(old, path), find_version(new, path) if new else Version(Source.read(path))

@@ -70,8 +70,7 @@ class _Comparison:
     def __init__(self, old: Policy, new: Policy, now: float) -> None:
         self._old, self._new, self._now = old, new, now
         self._coverage = coverage(new)
-        # For routes and wildcards. About a tool, the evaluator itself is asked.
-        self._old_general: dict[tuple[str | None, bool, str], Grant] = {
+        self._old_grants: dict[tuple[str | None, bool, str], Grant] = {
             (role, grant.kind == "route", grant.name): grant for role, grant in old.rules.grants()
         }
 
@@ -80,12 +79,18 @@ class _Comparison:
             yield from self._route(grant, audience)
         elif grant.name.endswith("*"):
             yield from self._wildcard(grant, audience)
-        elif _permits(self._new, grant.name, audience.role):
+        elif not self._unchanged(grant, audience) and _permits(self._new, grant.name, audience.role):
             yield from self._tool(grant.name, grant, audience)
+
+    def _unchanged(self, grant: Grant, audience: _Audience) -> bool:
+        """True of most grants, which then need not be compiled."""
+        old, new, tool = self._old.lock, self._new.lock, grant.name
+        same_pin = old.covers(tool) == new.covers(tool) and old.pin(tool) == new.pin(tool)
+        return same_pin and Held(grant) in self._written([tool], audience, route=False)
 
     def _route(self, grant: Grant, audience: _Audience) -> Iterator[Growth]:
         if route := self._new.rules.routes.get(grant.name):
-            rivals = self._general([grant.name], audience, route=True)
+            rivals = self._written([grant.name], audience, route=True)
             if not rivals:
                 standby = f", or on to its standby `{route.standby}`" if route.standby else ""
                 what = (
@@ -97,7 +102,7 @@ class _Comparison:
 
     def _wildcard(self, grant: Grant, audience: _Audience) -> Iterator[Growth]:
         tools = self._coverage[grant.name]
-        rivals = self._general([grant.name, *wildcards_over(grant.name)], audience, route=False)
+        rivals = self._written([grant.name, *wildcards_over(grant.name)], audience, route=False)
         shared = self._gaps(Held(grant), rivals)
         examples = (self._example(tool, grant, audience) for tool in tools[:8])
         if not rivals:
@@ -126,9 +131,10 @@ class _Comparison:
         pin = self._old.lock.pin(tool)
         return [Held(grant, pin) for grant in _permits(self._old, tool, audience.role if audience.had_role else None)]
 
-    def _general(self, names: list[str], audience: _Audience, route: bool) -> list[Held]:
+    def _written(self, names: list[str], audience: _Audience, route: bool) -> list[Held]:
+        """The old grants that these callers held under these very names."""
         roles = [None, audience.role] if audience.had_role else [None]
-        found = (self._old_general.get((role, route, name)) for name in dict.fromkeys(names) for role in roles)
+        found = (self._old_grants.get((role, route, name)) for name in dict.fromkeys(names) for role in roles)
         return [Held(grant) for grant in found if grant]
 
     def _gaps(self, held: Held, rivals: list[Held]) -> list[Gap]:
