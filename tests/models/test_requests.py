@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from shutgate import Decision
+from shutgate import Decision, PolicyError
 from shutgate.policy import apis, plans
 from shutgate.policy.prices import Tokens
 from shutgate.policy.requests import Request, read_body
@@ -79,8 +79,11 @@ def test_a_hosted_tool_or_a_beta_can_be_allowed(plan):
 
 
 def test_pinned_fields_and_the_model_are_the_routes(plan):
-    body = sent(plan({**HELLO, "store": True, "model": "x"}, set_fields={"store": False, "top_k": 3, "model": "y"}))
+    body = sent(plan({**HELLO, "store": True, "model": "x"}, set_fields={"store": False, "top_k": 3}))
     assert (body["store"], body["top_k"], body["model"]) == (False, 3, "m")
+    for field in ("model", "stream"):
+        with pytest.raises(PolicyError, match=f"`{field}` cannot be pinned"):
+            plan(HELLO, set_fields={field: True})
 
 
 @pytest.mark.parametrize(

@@ -278,4 +278,6 @@ class Send(Routed):
         """Once an hour at most, for each route."""
         hour = str(int(tx.now // 3600))
         if facts.swap(tx, f"{kind} {self.name}", hour) != hour:
-            self.edition.alarm.sound(tx, kind, message, "/models", route=self.name, provider=self.plan.route.provider)
+            self.edition.alarm.sound(
+                tx, kind, message, "/providers", route=self.name, provider=self.plan.route.provider
+            )

@@ -56,7 +56,7 @@ def charge(tx: Transaction, alarm: Alarm, provider: str, nanousd: int) -> None:
         account.warned = 1
         left = f"`{provider}` has {dollars(account.balance)} left of {dollars(account.funded)}."
         message = f"{left} Top it up, then run `shutgate credit {provider} USD`."
-        alarm.sound(tx, "low_balance", message, "/models", provider=provider, balance_usd=usd(account.balance))
+        alarm.sound(tx, "low_balance", message, "/providers", provider=provider, balance_usd=usd(account.balance))
 
 
 def _is_low(account: Account, percent: Decimal) -> bool:

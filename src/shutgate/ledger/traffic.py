@@ -69,7 +69,7 @@ class _Entry(Struct, gc=False):
 # By scope, name, hour and flow: sends, unreached, cost, earliest and latest.
 _Sums = dict[tuple[str, str, int, str], list[Any]]
 _decode = msgspec.json.Decoder(_Entry).decode
-_read_flow = msgspec.json.Decoder(tuple[Flow, str | None]).decode
+_read_flow = msgspec.json.Decoder(Flow).decode
 _encode = msgspec.json.Encoder().encode
 
 
@@ -115,7 +115,7 @@ def received(
     until: float | None = None,
 ) -> list[Received]:
     """Who was sent data. A route's sends include those that went to its standby. `until` is exclusive."""
-    scope = ("run", run_id) if run_id is not None else ("tenant", tenant) if tenant is not None else ("all", "")
+    scope = _scope(run_id, tenant)
     since, until, end = since or 0.0, _EVER if until is None else until, _catch_up(store)
     within = "FROM traffic WHERE scope = ? AND name = ? AND first_seq < ? AND latest >= ? AND earliest < ?"
     params, archived = (*scope, end, since, until), chains.end_of(chains.anchors(store))
@@ -130,9 +130,8 @@ def received(
         rows += [(key[3], *counts) for key, counts in _sum(entries).items() if key[:2] == scope]
     totals: dict[Flow, list[Any]] = {}
     for text, *counts in rows:
-        flow, its_tenant = _read_flow(text)
-        of_tenant = run_id is None or tenant in (None, its_tenant)
-        if flow.host and of_tenant and route in (None, flow.route, flow.standby_for):
+        flow = _read_flow(text)
+        if flow.host and route in (None, flow.route, flow.standby_for):
             _add(totals, flow, counts)
     found = [
         Received(
@@ -165,10 +164,16 @@ def spend(
     rows += [(name, hour, flow, s[0], s[2]) for (of, name, hour, flow), s in tail if of == scope and hour >= first]
     totals: dict[tuple[int, str], tuple[int, int]] = {}
     for name, hour, flow, sends, cost in rows:
-        name = getattr(_read_flow(flow)[0], by) if scope == "all" else name
+        name = getattr(_read_flow(flow), by) if scope == "all" else name
         before = totals.get((hour // step * step, name), (0, 0))
         totals[hour // step * step, name] = before[0] + int(sends), before[1] + int(cost)
     return [Spend(*key, *sums) for key, sums in sorted(totals.items())]
+
+
+def _scope(run_id: str | None, tenant: str | None) -> tuple[str, str]:
+    if run_id is None:
+        return ("all", "") if tenant is None else ("tenant", tenant)
+    return ("run", run_id) if tenant is None else ("run and tenant", f"{run_id}\n{tenant}")
 
 
 def _catch_up(store: Store) -> int:
@@ -202,11 +207,10 @@ def _sum(entries: Iterable[_Entry]) -> _Sums:
         _add(alike, (int(at) // 3600 * 3600, flow, e.agent, e.tenant, e.run_id), counts)
     sums: _Sums = {}
     for (hour, flow, agent, tenant, run_id), counts in alike.items():
-        shared = _encode((flow, None)).decode()
-        for scope, name in (("all", ""), ("agent", agent), ("tenant", tenant)):
-            if name is not None:
-                _add(sums, (scope, name, hour, shared), counts)
-        _add(sums, ("run", run_id or "", hour, _encode((flow, tenant)).decode()), counts)
+        spelt = _encode(flow).decode()
+        scopes = {_scope(None, None), _scope(run_id, None), _scope(None, tenant), _scope(run_id, tenant)}
+        for scope in (*scopes, ("agent", agent)) if agent else scopes:
+            _add(sums, (*scope, hour, spelt), counts)
     return sums
 
 

@@ -19,6 +19,15 @@ def _model(written: str, reading: Reading) -> str:
     return model
 
 
+def _pinned(written: str, reading: Reading) -> str:
+    if written in ("model", "stream"):
+        raise ValueError(
+            f"`{written}` cannot be pinned\nThe route's own `model` is sent, and the caller chooses `stream`."
+        )
+    return str(LABEL.parse(written, reading))
+
+
+_PINNED = Scalar("a name", _pinned)
 _TOKENS = Number(least=1, most=10**9, whole=True)
 _PRICE = Keys(
     Price,
@@ -52,7 +61,7 @@ ROUTE = Keys(
         "standby": (reference("route"), "The route to fall back to. Absent: a hard stop."),
         "price": (_PRICE, "USD per million tokens, in place of the published price."),
         "allow_fields": (set_of(LABEL), "Request fields to pass that are otherwise refused."),
-        "set_fields": (MapOf(LABEL, Value()), "Request fields pinned to these values."),
+        "set_fields": (MapOf(_PINNED, Value()), "Request fields pinned to these values."),
         "timeout": (DURATION, "How long the provider may stay silent."),
     },
     required=("provider", "model"),
