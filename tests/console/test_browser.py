@@ -183,3 +183,16 @@ def test_the_one_time_link_opens_the_console_and_its_cookie_alone_changes_nothin
     with console.client(cookies={cookie["name"]: cookie["value"] for cookie in page.context.cookies()}) as copy:
         form = {"kind": "all", "for": "1h", "reason": "Drill"}
         assert copy.post("/incident/block", data=form, headers={"Origin": console.url}).status_code == 403
+
+
+def test_an_open_page_keeps_up_and_closes_when_its_operator_is_removed(project, page):
+    console = Console(project)
+    page.clock.install()
+    sign_in(page, console.url, "ops")
+    page.wait_for_load_state()
+    console.post("/incident/block", by="lead", kind="writes", reason="Drill", **{"for": "1h"})
+    page.clock.fast_forward(15_000)
+    expect(page.get_by_role("link", name="All writes blocked")).to_be_visible()
+    expect(page.get_by_role("main")).to_contain_text("Drill")
+    project.write(POLICY.replace("ops: {token: env:OPS_TOKEN}", ""))
+    expect(page.get_by_label("Operator token")).to_be_visible()

@@ -22,7 +22,7 @@ HOSTILE = "<img src=x onerror=alert(1)>\"'{{7*7}}"
 
 
 def listed(response):
-    return [int(seq) for seq in re.findall(r'aria-label="Record (\d+)', response.text)]
+    return [int(seq) for seq in re.findall(r'title="Record (\d+)', response.text)]
 
 
 def test_the_overview_counts_what_was_decided(any_project):
@@ -62,7 +62,7 @@ def test_a_long_inbox_queues_and_long_arguments_are_read_whole_before_an_answer(
     console = Console(project)
     long = console.call("email.send", {"body": "x" * 50_000 + "THE END"})["approval_id"]
     page = console.get("/approvals")
-    assert "Read the arguments to answer" in page.text and 'value="approve"' not in page.text
+    assert "Read them to approve" in page.text and 'value="approve"' not in page.text and 'value="reject"' in page.text
     page = console.get("/approvals", id=long)
     assert "x" * 50_000 + "THE END" in page.text and 'value="approve"' in page.text
 
@@ -73,6 +73,9 @@ def test_a_long_inbox_queues_and_long_arguments_are_read_whole_before_an_answer(
     console.post(f"/approvals/{long}", answer="approve")
     news = console.get("/approvals/news", open=",".join(shown)).json()
     assert (list(news["ended"]), news["queued"], [later[11] in card for card in news["cards"]]) == ([long], 1, [True])
+
+    page = console.get("/approvals", id=console.call("email.send", {"body": "x" * 1_000_000})["approval_id"])
+    assert "more than the console shows" in page.text and 'value="approve"' not in page.text
 
 
 @pytest.mark.parametrize(

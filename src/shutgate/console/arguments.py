@@ -6,7 +6,7 @@ import msgspec
 from markupsafe import Markup, escape
 
 from shutgate.audit.redaction import DIGEST_PREFIX
-from shutgate.policy.values import Arguments, Json, argument_lines, json_line
+from shutgate.policy.values import Arguments, Json, argument_lines, encode_json, json_line
 
 _SUMMARY_LENGTH = 160
 _ESCAPE = re.compile(r"(?:\\u[0-9a-f]{4})+|\\.")
@@ -27,7 +27,8 @@ def value_markup(value: Json) -> Markup:
 
 def summary(args: Arguments) -> str:
     """The start of what a record kept, on one line."""
-    text = _DIGEST.sub("•••", ", ".join(argument_lines(args)))
+    starts = {name: msgspec.Raw(encode_json(value)[:1000].decode(errors="ignore")) for name, value in args.items()}
+    text = _DIGEST.sub("•••", ", ".join(argument_lines(starts)))
     return text if len(text) <= _SUMMARY_LENGTH else text[:_SUMMARY_LENGTH] + "…"
 
 

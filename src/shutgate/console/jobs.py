@@ -39,6 +39,7 @@ class Job:
     def __init__(self, order: Order) -> None:
         command = [sys.executable, "-P", "-m", __name__]
         self._child = subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, start_new_session=True)
+        threading.Thread(target=self._child.wait, name="shutgate-job", daemon=True).start()  # reaps it, however it ends
         with cast(IO[bytes], self._child.stdin) as pipe:
             pipe.write(msgspec.json.encode(order))
 

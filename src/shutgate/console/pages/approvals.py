@@ -20,13 +20,15 @@ from shutgate.text import visible
 _MOST_OPEN = 12
 _MOST_EARLIER = 5
 _LARGEST_IN_LIST_BYTES = 20_000
+_LARGEST_BYTES = 1_000_000
 _HISTORY_SECONDS = 0.008
 
 
 class Card(Struct, frozen=True):
     approval: Approval
     size_bytes: int
-    whole: bool  # nobody is offered a button without all of the arguments
+    whole: bool  # nobody is offered Approve without all of the arguments
+    fits_alone: bool
     may_answer: bool
     earlier: list[Logged]  # oldest first
     more_earlier: bool
@@ -86,7 +88,7 @@ def _cards(visit: Visit, chosen: list[Approval], shown: Collection[str]) -> list
 def _card(visit: Visit, approval: Approval) -> Card:
     request, who = approval.request, approval.request.caller
     size_bytes = len(encode_json(approval.arguments))
-    whole = size_bytes <= _LARGEST_IN_LIST_BYTES or bool(visit.field("id"))
+    whole = size_bytes <= (_LARGEST_BYTES if visit.field("id") else _LARGEST_IN_LIST_BYTES)
     query = Query(run_id=request.run_id, event="decision", until=request.time - 1e-6)
     caller = (who.agent, who.tenant, who.user)
     earlier, more = find_page(
@@ -98,8 +100,8 @@ def _card(visit: Visit, approval: Approval) -> Card:
         # Another caller may use the same run id, and its calls must not vouch for this one.
         keep=lambda record: (record["agent"], record["tenant"], record.get("user")) == caller,
     )
-    may_answer = whole and visit.desk.may_answer(approval, visit.operator)
-    return Card(approval, size_bytes, whole, may_answer, earlier[::-1], more is not None)
+    may_answer = visit.desk.may_answer(approval, visit.operator)
+    return Card(approval, size_bytes, whole, size_bytes <= _LARGEST_BYTES, may_answer, earlier[::-1], more is not None)
 
 
 def _ending(visit: Visit, approval_id: str) -> dict[str, str]:

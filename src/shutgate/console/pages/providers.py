@@ -11,6 +11,7 @@ from shutgate.console.charts import Chart, Period, Series, chart
 from shutgate.console.rendering import cents
 from shutgate.console.visit import Visit
 from shutgate.ledger.accounts import balances
+from shutgate.ledger.money import dollars
 from shutgate.ledger.traffic import Spend, received, spend
 from shutgate.models.exposure import recipients
 from shutgate.models.provenance import origins
@@ -58,4 +59,4 @@ def _chart(period: Period, now: float, steps: list[Spend], dearest_first: list[s
     amounts: Counter[tuple[int, str]] = Counter()
     for step in steps:
         amounts[step.start, step.name if step.name in own_colour else ""] += step.cost_nanousd
-    return chart(period, now, series, amounts, cents, cents)
+    return chart(period, now, series, amounts, cents, lambda level: dollars(level).removesuffix(".00"))

@@ -26,7 +26,7 @@ for (const target of targets) {
     event.preventDefault();
     [kind.value, pattern.value] = [target.dataset.kind, target.dataset.pattern];
     describe();
-    reason.focus();
+    reason.focus({ preventScroll: true });
     form.scrollIntoView({ block: "nearest" });
   });
 }

@@ -20,5 +20,8 @@ document.querySelector(".chain")?.addEventListener("submit", ({ submitter }) => 
     const page = await fetchPage(next.href).finally(() => (next.textContent = "Search on"));
     records.append(...page.getElementById("records").children);
     document.getElementById("pager").replaceWith(page.getElementById("pager"));
+    if (!records.children.length && !document.querySelector("[rel=next]")) {
+      document.querySelector("#pager span").textContent = "No record matches.";
+    }
   }
 })();
