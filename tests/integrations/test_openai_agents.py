@@ -1,10 +1,13 @@
 import asyncio
+from types import SimpleNamespace
 
 import agents
 import pytest
 from agents import AgentHooks, FunctionTool, RunContextWrapper, Runner, function_tool, handoff
 from agents.mcp import MCPServerStdio
-from pydantic import BaseModel
+from agents.testing import ScriptedModel, assistant_message
+from openai.types.responses import ResponseOutputItem
+from pydantic import BaseModel, TypeAdapter
 
 from shutgate import Denied
 from shutgate.integrations.openai_agents import guard
@@ -108,7 +111,7 @@ def test_an_agent_cannot_be_guarded_for_two_callers(shop):
     [
         (agents.WebSearchTool(), "builtin.web_search"),
         (agents.HostedMCPTool({"type": "mcp", "server_label": "crm"}), "builtin.mcp.crm"),
-        (agents.LocalShellTool(print), "builtin.local_shell"),
+        (agents.ShellTool(environment={"type": "container_auto"}), "builtin.shell"),
     ],
 )
 def test_a_tool_that_no_hook_sees_needs_a_grant_by_name(shop, tool, name):
@@ -118,6 +121,46 @@ def test_a_tool_that_no_hook_sees_needs_a_grant_by_name(shop, tool, name):
     assert f"`{name}` is not granted" in stopped(ask).detail
     shop.grant(name)
     assert ask() == "done"
+
+
+def local_tool(name, ran):
+    """The tool, a grant of it for the text "ok", and the model's call of it with some text."""
+
+    def note(text):
+        ran.append(text)
+        return "noted"
+
+    if name == "sql":
+        tool = agents.CustomTool("sql", "", lambda _, text: note(text))
+        return tool, "{input: [ok]}", lambda text: {"type": "custom_tool_call", "name": "sql", "input": text}
+    if name == "shell":
+        tool = agents.ShellTool(lambda request: note(*request.data.action.commands))
+        return tool, "{commands: {each: [ok]}}", lambda text: {"type": "shell_call", "action": {"commands": [text]}}
+    if name == "local_shell":
+        tool = agents.LocalShellTool(lambda request: note(*request.data.action.command))
+        action = {"type": "exec", "env": {}}
+        grant = "{command: {each: [ok]}, env: any, user: any, working_directory: any}"
+        return tool, grant, lambda text: {"type": "local_shell_call", "action": action | {"command": [text]}}
+    tool = agents.ApplyPatchTool(SimpleNamespace(delete_file=lambda operation: note(operation.path)))
+    grant = "{type: any, path: [ok], diff: any, move_to: any}"
+    return tool, grant, lambda text: {"type": "apply_patch_call", "operation": {"type": "delete_file", "path": text}}
+
+
+@pytest.mark.parametrize("on_deny", ["stop", "tell"])
+@pytest.mark.parametrize("name", ["sql", "shell", "local_shell", "apply_patch"])
+def test_other_local_tools_are_judged_call_by_call(shop, name, on_deny):
+    tool, grant, call = local_tool(name, shop.ran)
+    shop.grant(f"{name}: {{args: {grant}}}")
+    items = [call(text) | {"id": text, "call_id": text, "status": "completed"} for text in ("ok", "bad")]
+    turns = [[TypeAdapter(ResponseOutputItem).validate_python(item)] for item in items]
+    scripted = ScriptedModel([*turns, [assistant_message("done")]])
+    agent = guard(agents.Agent("support", model=scripted, tools=[tool]), shop.gate, agent="bot", on_deny=on_deny)
+    if on_deny == "stop":
+        assert (stopped(run, agent).reason, len(scripted.calls)) == ("argument_not_allowed", 2)
+    else:
+        assert run(agent).final_output == "done"
+        assert "argument_not_allowed" in str(scripted.calls[-1].input)
+    assert (shop.ran, shop.results()) == (["ok"], [(name, "ok")])
 
 
 def test_a_tool_built_by_hand_cannot_be_given_a_key_twice(shop):

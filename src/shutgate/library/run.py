@@ -27,7 +27,7 @@ class Frame:
     def __init__(self, run: "Run", outer: "Frame | None", call: Call | None = None) -> None:
         self.entered = run
         # Going back into a wider run, from one that narrows it, must not shed the narrowing.
-        self.run = outer.run if outer and outer.run is not run and outer.run.is_within(run) else run
+        self.run: Run = outer.run if outer and outer.run is not run and outer.run.is_within(run) else run
         self.outer = outer
         # If the function that carries out the call is itself decorated, it takes this, once, and is not counted again.
         self.unclaimed = [call] if call else []

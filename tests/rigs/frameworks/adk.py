@@ -27,7 +27,8 @@ class Model(BaseLlm):
         )
         calls = [types.Part(function_call=types.FunctionCall(name=n, args=args, id=id)) for n, args, id in reply]
         content = types.Content(role="model", parts=calls or [types.Part(text="done")])
-        yield LlmResponse(content=content, usage_metadata=types.GenerateContentResponseUsageMetadata())
+        usage = types.GenerateContentResponseUsageMetadata(prompt_token_count=1, candidates_token_count=1)
+        yield LlmResponse(content=content, usage_metadata=usage)
 
 
 class LateTools(BaseToolset):

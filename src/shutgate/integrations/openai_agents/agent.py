@@ -21,7 +21,8 @@ from agents import (
 from agents._tool_identity import get_tool_call_qualified_name
 
 from shutgate.integrations.adapter import Adapter, Options, Step, read_arguments
-from shutgate.integrations.openai_agents.runs import run_of, stopping
+from shutgate.integrations.openai_agents.executors import gate_executor
+from shutgate.integrations.openai_agents.runs import raise_if_stopped, run_of, stopping
 from shutgate.integrations.openai_agents.tools import GatedTool
 from shutgate.library.gate import Gate
 from shutgate.library.run import Running, find_refusal
@@ -79,15 +80,14 @@ class _Guarded(Agent[Any]):
         super().__setattr__(name, value)
 
     async def get_all_tools(self, run_context: RunContextWrapper[Any]) -> list[Tool]:
+        raise_if_stopped(run_context)
         adapter, tools = self._shutgate, list[Tool]()
         run = run_of(adapter, run_context)
         writes = (await run.keeper.aedition()).policy.writes
         turn = _turns[run_context] = {}
         for tool in await super().get_all_tools(run_context):
             if not isinstance(tool, FunctionTool):
-                with stopping():
-                    await adapter.aadmit_builtin(run, _builtin_name(tool))
-                tools.append(tool)
+                tools += await _gate_other(adapter.step(run, tool.name), run_context, tool)
                 continue
             if isinstance(tool._agent_instance, Agent):
                 _adopt(tool._agent_instance, adapter)
@@ -104,8 +104,13 @@ def _is_listed(step: Step) -> bool:
     return step.adapter.tells or step.is_offered()
 
 
-def _builtin_name(tool: Tool) -> str:
-    return f"mcp.{tool.tool_config['server_label']}" if isinstance(tool, HostedMCPTool) else tool.name
+async def _gate_other(step: Step, context: RunContextWrapper[Any], tool: Tool) -> list[Tool]:
+    if gated := gate_executor(step, context, tool):
+        return [gated] if _is_listed(step) else []
+    name = f"mcp.{tool.tool_config['server_label']}" if isinstance(tool, HostedMCPTool) else tool.name
+    with stopping():
+        await step.adapter.aadmit_builtin(step.run, name)
+    return [tool]
 
 
 class _Handoffs(list[Any]):

@@ -47,6 +47,16 @@ def _run_id(context: RunContextWrapper[Any]) -> str:
     return mark.removeprefix(_MARK)
 
 
+def stop_next_turn(context: RunContextWrapper[Any], refused: Refused) -> None:
+    vars(context)["_shutgate_stop"] = refused
+
+
+def raise_if_stopped(context: RunContextWrapper[Any]) -> None:
+    if refused := vars(context).pop("_shutgate_stop", None):
+        with stopping():
+            raise refused
+
+
 def pauses(context: RunContextWrapper[Any]) -> dict[str, Decision]:
     """By call id. They are kept on `usage`, the one object that a run shares with its sub-agents and its result."""
     return vars(context.usage).setdefault("_shutgate_pauses", {})  # type: ignore[no-any-return]
