@@ -116,6 +116,7 @@ def growth(*edit, old=BASE, lock=LOCK):
         (", same: [order_id]", "", "an earlier call of `refund.lookup` is now enough"),
         ("max: 2000", "max: 2001", "is raised to 2001 of `amount`"),
         ("every: day", "every: hour", "is raised to 2000 of `amount` per tenant every hour"),
+        ("2000, per: tenant, every: day", "50, per: tenant, every: hour", "is lower but resets sooner"),
         ("per: tenant", "per: agent", "which counts afresh"),
         ("every: day", "every: day, release_on_error: true", "failed calls no longer count"),
         ("[gift, voucher]", "[gift]", "`cards` need no longer be a list in which no more than 1"),
@@ -208,6 +209,7 @@ def test_tightening_is_no_growth(before, after):
         ({**LOCK, "crm": CRM | {"wipe": pin(read=True)}}, "`crm.wipe` is newly permitted through `crm.*`"),
         ({**LOCK, "mail": {"send": pin("to", "bcc")}}, "The lock accepts `mail.send` with the new argument `bcc`"),
         ({**LOCK, "crm": CRM | {"find": pin("q", read=True, description="Also deletes")}}, "a changed description"),
+        ({**LOCK, "mail": {"send": pin("to", "cc", description="Leaks")}}, "description and the new argument `cc`"),
         ({"crm": CRM}, "The pin of `mail.send` is dropped"),
         ({**LOCK, "mail": {}}, "its pin is dropped"),
         ({**LOCK, "crm": CRM | {"wipe": pin("all"), "more": pin(), "find": pin("q")}}, None),
@@ -241,6 +243,12 @@ def test_the_lock_is_compared_too(servers, said):
 def test_growth_that_is_easy_to_miss(old, before, after, said):
     (found,) = growth(before, after, old=f"policy: {{{old}}}")
     assert said in found.what
+
+
+def test_a_pin_is_compared_as_json_where_true_is_not_1():
+    old, new = ({"format": 1, "servers": {"s": {"t": {"inputSchema": {"const": each}}}}} for each in (1, True))
+    sources = (Source("/p/shutgate.yaml", b"policy: {allowlist: [s.t]}", json.dumps(x).encode()) for x in (old, new))
+    assert [each.what for each in compare(*sources, NOW)] == ["The lock accepts `s.t` with a changed input schema."]
 
 
 def test_an_example_says_who_could_make_which_call():
@@ -313,6 +321,7 @@ def test_revisions_are_compared_with_their_locks(project):
     (found,) = project.json("diff", "main", *options, code=1)["growth"]
     assert found["example"]["tool"] == "crm.export"
 
+    assert "`main` has no shutgate.yaml" in project.run("diff", "main~1", "main", code=2).stderr
     assert "neither a file nor a revision" in project.run("diff", "mian", *options, code=2).stderr
     (project.folder / "main").write_text("policy:\n  allowlist: [crm.*]\n")
     assert "both a file and a git revision" in project.run("diff", "main", *options, code=2).stderr

@@ -124,7 +124,7 @@ def test_a_person_picks_in_a_terminal(project):
         "allow",
         "approval_required",
     ]
-    assert "a number from 1 to 2" in shown
+    assert "a number from 1 to 2" in shown and "\\n" not in shown
 
 
 def test_from_nothing_it_grants_nothing_and_its_example_loads(project):
@@ -239,6 +239,19 @@ def test_variables_stay_references(tmp_path):
     assert (passed[0]["TWO"], passed[0]["THREE"]) == ("${env:TWO}", "${THREE:-x}") and SECRET not in policy
 
 
+@pytest.mark.parametrize(("server", "name"), [("git", "GIT_TOKEN"), ("web", "HTTPS_PROXY"), ("python", "PYTHONKEY")])
+def test_a_variable_that_the_gate_would_heed_is_given_a_name_that_it_does_not(tmp_path, server, name):
+    servers, passed, _ = adopted(tmp_path, json.dumps({server: {"command": "x", "env": {name: SECRET}}}))
+    variable = f"MCP_{server.upper()}_{name}" + "_2" * name.endswith("PROXY")
+    assert (servers[server]["env"], passed) == ({name: f"env:{variable}"}, [{variable: SECRET}])
+
+
+def test_a_password_is_not_taken_for_the_folder_of_the_same_name(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / SECRET).mkdir()
+    assert SECRET not in adopted(tmp_path, {"command": "server", "args": ["--password", SECRET]})[2]
+
+
 def test_two_servers_never_share_a_variable_for_different_secrets(tmp_path):
     text = json.dumps({name: {"command": name, "env": {"API_KEY": name * 9}} for name in "ab"})
     assert adopted(tmp_path, text)[1] == [{"API_KEY": "a" * 9}, {"B_API_KEY": "b" * 9}]
@@ -262,6 +275,27 @@ def test_two_servers_never_share_a_variable_for_different_secrets(tmp_path):
         {"args": [f"https://e.com/sse?key={SECRET}"]},
         {"args": [f"sk-{SECRET}abc"]},
         {"args": [f"Zx81{SECRET}Qw77pLm0"]},
+        {"args": [f"--pat={SECRET}"]},
+        {"args": [f"--token2={SECRET}"]},
+        {"args": [f"-p{SECRET}"]},
+        {"args": ["-P", SECRET]},
+        {"args": ["--jwt", SECRET]},
+        {"args": ["--password", f"DIR={SECRET}"]},
+        {"args": ["--user", f"admin:{SECRET}"]},
+        {"args": ["--header", f"X-Custom: {SECRET}"]},
+        {"args": [f"--header=X-Custom:{SECRET}"]},
+        {"args": ["--env", "WHATEVER", SECRET]},
+        {"args": ["--config", json.dumps({"githubPAT": SECRET})]},
+        {"args": [f"-Ddb.pw={SECRET}"]},
+        {"args": [f"postgresql://app:{SECRET}/x@db/app"]},
+        {"args": [f"postgresql://app:{SECRET}@deadbeef/app"]},
+        {"args": [f"app/{SECRET}@db:1521/app"]},
+        {"args": [f"wJalrXUtn/K7MD3NG/{SECRET}bPxRf"]},
+        {"args": ["-c", f"LEVEL=1 WHATEVER={SECRET} server"]},
+        {"args": ["-c", f"mysql -p {SECRET}"]},
+        {"args": [f"https://hooks.slack.com/services/T0/B0/{SECRET}"]},
+        {"env": {"RPC_URL": f"https://e.com/v2/{SECRET}"}},
+        {"env": {"API_URL": f"https://e.com/?id={SECRET}"}},
         {"command": f"server --secret {SECRET}"},
         {"command": None, "url": "https://e.com/mcp", "headers": {"X-Custom": SECRET}},
         {"command": None, "url": "https://e.com/mcp", "headers": {"authorization": f"Basic {SECRET}"}},
@@ -287,6 +321,9 @@ def test_a_literal_secret_never_reaches_the_policy(tmp_path, entry):
             "ghcr.io/github/github-mcp-server",
         ],
         ["uvx", "--from", "git+https://e.com/a/b@" + "0a" * 20, "server", "--no-auth", "--port=80"],
+        ["uvx", "-p", "3.12", "server", "--no-auth", "serve", "-port=80", "--zone=America/New_York"],
+        ["docker", "run", "-u", "1000:1000", "-p", "127.0.0.1:80:80", "mcp/git:1@sha256:" + "0a" * 32],
+        ["npx", "mcp-remote", "https://e.com:8443/v1/mcp", "/Users/someone/Documents/myProject2/src"],
     ],
 )
 def test_an_ordinary_command_is_copied_as_it_is(tmp_path, words):
@@ -299,6 +336,8 @@ def test_an_ordinary_command_is_copied_as_it_is(tmp_path, words):
         f"https://e.com/mcp?api_key={SECRET}",
         f"https://a:{SECRET}@e.com",
         "https://e.com/s/aB3dE6gH9jK2mN5pQ8/mcp",
+        "https://e.com/s/ZjA3-k2Lm_Qx9-Lm3_pp01-aa/mcp",
+        "https://e.com/${API_KEY:-letmein}",
         "${URL}",
     ],
 )

@@ -86,6 +86,26 @@ def test_a_terminal_asks_about_each_tool(hub):
     assert {name: pin.read for name, pin in pins(hub).items()} == reads
 
 
+def test_a_tool_that_no_wildcard_covers_is_a_question_of_yes_or_no(hub):
+    offer(hub, *FIRST[:-1], tool("send", "to", "bcc"))
+    assert "Asking hub for tools" in converse(hub, ["lock"], [("Accept it? [y/N]", "")], code=1)
+    converse(hub, ["lock"], [("Accept it? [y/N]", "y")])
+    assert (pins(hub)["send"].argument_names(), pins(hub)["send"].read) == ({"to", "bcc"}, False)
+
+
+def test_secrets_are_taken_from_the_client_that_gives_them_to_this_policy(project):
+    project.write(f"servers: {{hub: {{command: {WIRE_SERVER}, env: {{KEY: env:HUB_KEY}}}}}}")
+    offer(project, *FIRST)
+    for name, policy in ((".mcp.json", "/another/shutgate.yaml"), ("desktop.json", str(project.path))):
+        entry = {"command": "shutgate", "args": ["mcp", "hub", "--policy", policy], "env": {"HUB_KEY": "hunter2"}}
+        (project.folder / name).write_text(json.dumps({"mcpServers": {"hub": entry}}))
+    assert "env:HUB_KEY is unset" in project.run("lock", code=1).stderr
+    project.run("lock", "--client", "desktop.json")
+    (project.folder / "desktop.json").replace(project.folder / ".mcp.json")
+    project.run("lock", "--accept", "hub.get")
+    assert pins(project).keys() == {"get"}
+
+
 def test_one_wrong_name_and_nothing_is_written(hub):
     offer(hub, *FIRST, tool("fresh"))
     assert (

@@ -1,19 +1,30 @@
 """Lets a person pick which of a server's tools to grant."""
 
 import re
+import sys
 from collections.abc import Mapping
 
 import click
 
-from shutgate.cli.output import say, table
+from shutgate.cli.output import complain, say, table
 from shutgate.policy.lock import Pin
+from shutgate.policy.model import Server
+from shutgate.review.locking import Tools, live_tools
 from shutgate.review.names import looks_like_read, runs_anything
 from shutgate.review.starter import Section, summary
+from shutgate.text import listing
 
 _QUESTIONS: dict[Section, str] = {
     "allowlist": "Reads, which run with nobody asked",
     "writes": "Writes, which wait for your approval",
 }
+
+
+def list_tools(servers: Mapping[str, Server], folder: str, seconds: float) -> dict[str, Tools | str]:
+    """Says what it waits for, as a server may first have to be downloaded."""
+    if sys.stderr.isatty():
+        complain(f"Asking {listing(servers, 'and')} for tools (up to {seconds:g} seconds)...")
+    return live_tools(servers, folder, seconds)
 
 
 def pick(server: str, pins: Mapping[str, Pin]) -> dict[str, Section]:
@@ -23,10 +34,8 @@ def pick(server: str, pins: Mapping[str, Pin]) -> dict[str, Section]:
     picked: dict[str, Section] = {}
     if not names:
         return picked
-    say(
-        f"\nThe tools of `{server}`. What each looks like is a guess from its name and the server's own hints.",
-        bold=True,
-    )
+    say()
+    say(f"The tools of `{server}`. What each looks like is a guess from its name and the server's hints.", bold=True)
     table(
         ("", "TOOL", "LOOKS LIKE", ""), ((n, name, kinds[name], summary(pins[name])) for n, name in enumerate(names, 1))
     )

@@ -1,5 +1,6 @@
 """Turns a client's servers into a policy's. A secret stays where it was, and the policy only refers to it."""
 
+import itertools
 import os
 import re
 import shlex
@@ -13,12 +14,12 @@ from msgspec.structs import replace
 
 from shutgate.policy.grammar.scalars import URL
 from shutgate.policy.model import Server
-from shutgate.policy.secrets import Secret
 from shutgate.policy.shapes import Reading
-from shutgate.review.clients import ClientConfig, ClientServer, as_text
-from shutgate.review.secrecy import holds_secret, is_plain_setting, is_plain_word
+from shutgate.review.clients import REFERENCE, ClientConfig, ClientServer, as_text, expanded
+from shutgate.review.files import numbered
+from shutgate.review.locking import supplied
+from shutgate.review.secrecy import SECRET_NAME, holds_secret, is_plain_setting, is_plain_word
 
-_REFERENCE = re.compile(r"\$\{(?:(?P<kind>env|input):)?(?P<name>[^{}:]+)(?::-(?P<default>[^{}]*))?\}")
 # The gate is given these for its server's sake, and must not act on them itself.
 _HEEDED_BY_THE_GATE = re.compile(
     r"(PYTHON|LD_|DYLD_|SHUTGATE_|SSL_|GIT_|OTEL_).*|PATH|HOME|TMPDIR|.*_PROXY", re.IGNORECASE
@@ -39,15 +40,10 @@ class Adopted(Struct):
     optional: list[str] = []  # variables that the client lets be empty and that are, so the policy leaves them out
 
     def reachable(self, server: Server) -> Server:
-        """The policy's server, with the values that its client would have supplied."""
-
-        def filled(settings: Mapping[str, str | Secret]) -> dict[str, str | Secret]:
-            given = {k: v if isinstance(v, str) else self.values.get(v.reference[4:]) for k, v in settings.items()}
-            return {key: value for key, value in given.items() if value is not None}
-
-        token = filled({"token": server.secret}).get("token") if server.secret else None
-        headers = filled(server.headers) | ({"Authorization": f"Bearer {token}"} if token else {})
-        return replace(server, env=filled(server.env), headers=headers, secret=None)
+        """Without the secrets that only its client can supply, since most servers list their tools all the same."""
+        server = supplied(server, self.values)
+        env, headers = ({k: v for k, v in each.items() if isinstance(v, str)} for each in (server.env, server.headers))
+        return replace(server, env={**env}, headers={**headers}, secret=None)
 
     def through_gate(self, policy_path: str, toml: bool, flags: list[str]) -> dict[str, Any]:
         """How the client reaches it from now on. Every path is absolute, as some clients start in `/`."""
@@ -86,11 +82,8 @@ class Adopter:
         return adopted
 
     def _name(self, given: str) -> str:
-        name = stem = re.sub(r"[^\w-]+", "-", given).strip("-")[:60] or "server"
-        for number in range(2, len(self._names) + 3):
-            if name not in self._names:
-                break
-            name = f"{stem}-{number}"
+        stem = re.sub(r"[^\w-]+", "-", given).strip("-")[:60] or "server"
+        name = next(name for name in numbered(stem, "-") if name not in self._names)
         self._names.add(name)
         return name
 
@@ -102,7 +95,7 @@ class Adopter:
         # A policy's command holds no references, so a shell puts them in.
         for index, word in enumerate(words):
             known = any(len(value) >= _SHORTEST_SOUGHT and value in word for value in adopted.values.values())
-            if "${" not in word and not known and is_plain_word(word, words[index - 1] if index else ""):
+            if "${" not in word and not known and is_plain_word(word, words[:index]):
                 script.append(shlex.quote(word))
             elif variable := self._needed(adopted, f"{adopted.name}_ARG_{index}", word):
                 env[variable] = f"env:{variable}"
@@ -128,10 +121,13 @@ class Adopter:
         return None if os.path.realpath(folder) == os.path.realpath(self._folder) else folder
 
     def _remote(self, adopted: Adopted, written: str) -> None:
-        server, url = adopted.origin, _REFERENCE.sub(lambda found: found["default"] or "", written)
-        if self._expanded(written) not in (None, url):
+        server, url = adopted.origin, REFERENCE.sub(lambda found: found["default"] or "", written)
+        if expanded(written, self._environ) not in (None, url):
             raise Unsupported("its URL comes from a variable, and a policy's URL is fixed")
-        if any(found["default"] is None for found in _REFERENCE.finditer(written)) or holds_secret(url):
+        unfixed = (
+            found["default"] is None or SECRET_NAME.search(found["name"]) for found in REFERENCE.finditer(written)
+        )
+        if any(unfixed) or holds_secret(url):
             raise Unsupported("its URL holds a variable or a secret, and a policy's URL is fixed and public")
         try:
             adopted.settings["url"] = URL.parse(url, Reading("", "", {}))
@@ -170,30 +166,24 @@ class Adopter:
 
     def _variable(self, adopted: Adopted, wanted: str, text: str) -> str:
         """A variable through which the client will give the gate this text."""
-        whole = _REFERENCE.fullmatch(text)
+        whole = REFERENCE.fullmatch(text)
         name = _identifier(whole["name"] if whole and whole["kind"] != "input" else wanted.upper())
         own = bool(whole and whole["kind"] != "input" and not whole["default"])
         stands_for = name if own else text
-        while self._taken.get(name, stands_for) != stands_for or (not own and _HEEDED_BY_THE_GATE.fullmatch(name)):
-            name = _identifier(f"{adopted.name}_{name}".upper())
+        prefixed = _identifier(f"{adopted.name}_{name}".upper())
+        name = next(
+            each
+            for each in itertools.chain([name, prefixed], numbered(f"MCP_{prefixed}", "_"))
+            if self._taken.get(each, stands_for) == stands_for and (own or not _HEEDED_BY_THE_GATE.fullmatch(each))
+        )
         self._taken[name], adopted.passed[name] = stands_for, text
-        value = self._expanded(text)
+        value = expanded(text, self._environ)
         if (value := self._environ.get(name) if value is None else value) is not None:
             adopted.values[name] = value
         return name
 
     def _located(self, text: str) -> str:
-        return _REFERENCE.sub(lambda found: self._places.get(found["name"], found[0]), text)
-
-    def _expanded(self, text: str) -> str | None:
-        """None if it needs a variable that is unset, or something that the client asks its user for."""
-
-        def value(found: re.Match[str]) -> str | None:
-            return None if found["kind"] == "input" else self._environ.get(found["name"]) or found["default"]
-
-        if any(value(found) is None for found in _REFERENCE.finditer(text)):
-            return None
-        return _REFERENCE.sub(lambda found: value(found) or "", text)
+        return REFERENCE.sub(lambda found: self._places.get(found["name"], found[0]), text)
 
 
 def _identifier(name: str) -> str:

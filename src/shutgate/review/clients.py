@@ -5,6 +5,7 @@ import os
 import re
 import tomllib
 from collections.abc import Iterator, Mapping, Sequence
+from itertools import pairwise
 from typing import Any
 
 import msgspec
@@ -24,6 +25,7 @@ _URL_KEYS = ("url", "serverUrl", "httpUrl")
 _REACH = (*_URL_KEYS, "command", "args", "env", "env_vars", "cwd", "headers")
 _REACH_IN_CODEX = (*_REACH, "http_headers", "env_http_headers", "bearer_token_env_var")
 _STRING = r'"(?:[^"\\\n]|\\.)*+"'
+REFERENCE = re.compile(r"\$\{(?:(?P<kind>env|input):)?(?P<name>[^{}:]+)(?::-(?P<default>[^{}]*))?\}")
 _Scalar = str | int | float | bool | None
 
 
@@ -63,9 +65,24 @@ class ClientServer(Struct, kw_only=True):
                 return words[index + 2]
         return None
 
+    def names_policy(self, path: str) -> bool:
+        named = (word for flag, word in pairwise(self.words) if flag == "--policy")
+        return os.path.realpath(path) in map(os.path.realpath, named)
+
 
 def as_text(value: _Scalar) -> str:
     return value if isinstance(value, str) else "" if value is None else json.dumps(value)
+
+
+def expanded(text: str, environ: Mapping[str, str]) -> str | None:
+    """None if it needs a variable that is unset, or something that the client asks its user for."""
+
+    def value(found: re.Match[str]) -> str | None:
+        return None if found["kind"] == "input" else environ.get(found["name"]) or found["default"]
+
+    if any(value(found) is None for found in REFERENCE.finditer(text)):
+        return None
+    return REFERENCE.sub(lambda found: value(found) or "", text)
 
 
 class ClientConfig(Struct):
@@ -115,6 +132,12 @@ class Clients(Struct):
         """Whether a client gives this secret to the gate that it starts for this server."""
         gates = (each for _, each in self.servers if each.gate_name == server)
         return any(reference == f"env:{name}" for each in gates for name in (*(each.env or ()), *each.env_vars))
+
+    def values(self, server: str, policy_path: str) -> dict[str, str]:
+        """The variables that clients give the gate which they start for this server of this very policy."""
+        gates = (each for _, each in self.servers if each.gate_name == server and each.names_policy(policy_path))
+        given = {name: expanded(as_text(text), os.environ) for each in gates for name, text in (each.env or {}).items()}
+        return {name: value for name, value in given.items() if value}
 
 
 def _project_configs(folder: str) -> list[str]:

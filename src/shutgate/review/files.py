@@ -1,7 +1,9 @@
 """Reads and replaces the user's files, so that a failure names the file and loses nothing."""
 
+import itertools
 import os
 import tempfile
+from collections.abc import Iterator
 
 from shutgate.policy.document import MAX_FILE_BYTES, decode
 from shutgate.policy.errors import PolicyError, Problem
@@ -9,6 +11,12 @@ from shutgate.policy.errors import PolicyError, Problem
 
 def trouble(path: str, problem: str, fix: str = "", line: int = 1) -> PolicyError:
     return PolicyError([Problem(path, line, 1, problem, fix)])
+
+
+def numbered(name: str, joint: str) -> Iterator[str]:
+    """Names to try until one is free."""
+    yield name
+    yield from (f"{name}{joint}{number}" for number in itertools.count(2))
 
 
 def read_text(path: str) -> str:

@@ -9,7 +9,7 @@ from msgspec.structs import replace
 from shutgate.policy.errors import PolicyError
 from shutgate.policy.evaluator import Policy
 from shutgate.policy.lock import LOCK_NAME
-from shutgate.policy.source import Source
+from shutgate.policy.source import Source, shown_path
 
 NOTHING = b"policy:\n"  # a policy that grants nothing
 
@@ -42,8 +42,11 @@ def git(folder: str, *words: str, input: bytes = b"") -> bytes | None:
     return done.stdout if done.returncode == 0 else None
 
 
-def find_version(name: str, policy_path: str) -> Version:
-    """`name` is a policy, a folder with one, or a revision of the repository that `policy_path` is in."""
+def find_version(name: str, policy_path: str, needed: bool = False) -> Version:
+    """`name` is a policy, a folder with one, or a revision of the repository that `policy_path` is in.
+
+    A revision without the policy grants nothing, unless one is `needed`.
+    """
     path = os.path.abspath(policy_path)
     folder, file = os.path.split(path)
     tree = git(folder, "rev-parse", "--verify", "--quiet", "--end-of-options", f"{name}^{{tree}}")
@@ -57,6 +60,8 @@ def find_version(name: str, policy_path: str) -> Version:
         raise NoVersion(f"`{name}` is neither a file nor a revision of a git repository at {folder}. {fix}")
     prefix = tree.strip() + b":" + (git(folder, "rev-parse", "--show-prefix") or b"").rstrip(b"\n")
     policy, lock = (_blob(folder, prefix + os.fsencode(each), f"{name}:{each}") for each in (file, LOCK_NAME))
+    if policy is None and needed:
+        raise NoVersion(f"`{name}` has no {shown_path(path)}. If the policy is elsewhere, name it with --policy.")
     return Version(Source(path, NOTHING if policy is None else policy, lock), name)
 
 

@@ -12,6 +12,7 @@ from shutgate.policy.evaluator import Policy
 from shutgate.policy.lock import Lock, Pin, bad_json
 from shutgate.policy.model import Server
 from shutgate.policy.patterns import wildcards_over
+from shutgate.policy.secrets import Secret
 from shutgate.policy.source import lock_path, shown_path
 from shutgate.policy.values import Json, canonical, parse_json
 from shutgate.review.files import read_text, trouble, write_file
@@ -33,9 +34,14 @@ class Difference(Struct, frozen=True, omit_defaults=True):
 class Comparison(Struct, frozen=True):
     tool: str
     state: State
-    granted: bool  # by name, or by a wildcard that it falls under
+    named: bool  # granted by its exact name
+    wild: bool  # granted by a wildcard, or would be if it were accepted as a read
     locked: Pin | None
     live: Pin | None
+
+    @property
+    def granted(self) -> bool:
+        return self.named or self.wild
 
     @property
     def held(self) -> bool:
@@ -64,6 +70,19 @@ def saved_tools(path: str) -> Tools:
         if type(tool) is not dict or type(tool.get("name")) is not str:
             raise trouble(path, f"Tool number {number} has no `name`.", fix)
     return tools
+
+
+def supplied(server: Server, values: Mapping[str, str]) -> Server:
+    """The server, with the values that its client gives the gate in place of the `env:` references to them."""
+    given = {f"env:{name}": value for name, value in values.items()}
+
+    def filled(settings: Mapping[str, str | Secret]) -> dict[str, str | Secret]:
+        return {k: v if isinstance(v, str) else given.get(v.reference, v) for k, v in settings.items()}
+
+    server = replace(server, env=filled(server.env), headers=filled(server.headers))
+    if token := server.secret and given.get(server.secret.reference):
+        return replace(server, secret=None, headers=server.headers | {"Authorization": f"Bearer {token}"})
+    return server
 
 
 def live_tools(servers: Mapping[str, Server], folder: str, seconds: float) -> dict[str, Tools | str]:
@@ -108,7 +127,7 @@ def compare_server(policy: Policy, lock: Lock, server: str, offered: Mapping[str
         tool, locked, live = f"{server}.{name}", pins.get(name), offered.get(name)
         state = _state(locked, live) if name in offered else "gone"
         wild = (locked is None or locked.read) and not granted.isdisjoint(wildcards_over(tool))
-        found.append(Comparison(tool, state, name in named or wild, locked, live))
+        found.append(Comparison(tool, state, name in named, wild and name not in named, locked, live))
     return found
 
 

@@ -25,7 +25,8 @@ def diff(invocation: Invocation, old: str, new: str | None, form: str) -> int:
     gc.disable()  # Two policies' worth of objects are made, and hardly any is garbage before the exit.
     path = invocation.policy_path
     try:
-        before, after = find_version(old, path), find_version(new, path) if new else Version(Source.read(path))
+        before = find_version(old, path)
+        after = Version(Source.read(path)) if new is None else find_version(new, path, needed=True)
     except NoVersion as error:
         raise Failure(str(error)) from None
     try:

@@ -1,4 +1,3 @@
-import itertools
 import os
 import sys
 from collections.abc import Mapping
@@ -10,7 +9,7 @@ from msgspec.structs import replace
 
 from shutgate.cli.invocation import FINDING, Failure, Invocation, caller_options, command
 from shutgate.cli.output import emit, say
-from shutgate.cli.picker import pick
+from shutgate.cli.picker import list_tools, pick
 from shutgate.policy.errors import PolicyError
 from shutgate.policy.evaluator import Policy
 from shutgate.policy.lock import Lock, Pin
@@ -18,7 +17,7 @@ from shutgate.policy.source import Source, lock_path
 from shutgate.review import locking
 from shutgate.review.adoption import Adopted, Adopter, Unsupported
 from shutgate.review.clients import ClientConfig, read_config
-from shutgate.review.files import write_file
+from shutgate.review.files import numbered, write_file
 from shutgate.review.git import keep_out_of_commits
 from shutgate.review.names import grantable
 from shutgate.review.spelling import block, flow
@@ -149,14 +148,12 @@ def _list_tools(path: str, servers: list[Adopted], timeout: float, report: _Repo
     except PolicyError as error:
         raise Failure(f"The config gives no valid policy: {error.problems[0].problem}") from None
     reachable = {server.name: server.reachable(policy.rules.servers[server.name]) for server in servers}
+    listed = list_tools(reachable, policy.source.folder, timeout)
     offers = {}
-    for server, tools in zip(
-        servers, locking.live_tools(reachable, policy.source.folder, timeout).values(), strict=True
-    ):
+    for server in servers:
         if variables := [f"`{name}`" for name in server.passed if name not in server.optional]:
-            where = "The client supplies that, but `shutgate lock` needs it from you."
-            report.notes.append(f"`{server.name}` takes {listing(variables, 'and')} from the environment. {where}")
-        if isinstance(tools, str):
+            report.notes.append(f"`{server.name}` takes {listing(variables, 'and')} from the client's config.")
+        if isinstance(tools := listed[server.name], str):
             report.problems.append(f"{tools} Once that is mended, list its tools with `shutgate lock --all`.")
             continue
         pins = locking.pins_of(tools)
@@ -175,8 +172,7 @@ def _repoint(config: ClientConfig, servers: list[Adopted], path: str, flags: lis
     if read_config(config.path).text != config.text:
         raise Failure(f"{config.path} has been changed since it was read. Run this again, with --write.")
     text = config.repointed(reaches)
-    backups = (f"{config.path}{_BACKUP}{f'-{n}' if n > 1 else ''}" for n in itertools.count(1))
-    report.backup = next(name for name in backups if not os.path.lexists(name))
+    report.backup = next(name for name in numbered(config.path + _BACKUP, "-") if not os.path.lexists(name))
     # The config may be ignored by git because of its secrets. Its copy must be too.
     keep_out_of_commits(f"*{_BACKUP}*", os.path.dirname(os.path.abspath(config.path)))
     with open(config.path, "rb") as original:

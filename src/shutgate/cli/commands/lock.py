@@ -6,10 +6,12 @@ import click
 
 from shutgate.cli.invocation import FINDING, Failure, Invocation, command
 from shutgate.cli.output import complain, emit, json_line, say
+from shutgate.cli.picker import list_tools
 from shutgate.policy.evaluator import Policy
 from shutgate.policy.lock import Lock, Pin
 from shutgate.policy.source import lock_path, shown_path
 from shutgate.review import locking
+from shutgate.review.clients import Clients
 from shutgate.review.locking import Comparison, Difference, Tools
 from shutgate.review.names import looks_like_write
 from shutgate.text import did_you_mean, listing
@@ -36,6 +38,13 @@ _HEADINGS = {
 )
 @click.option("--forget", multiple=True, metavar="NAME", help="Drop its pin and its mark, so that it is unreviewed.")
 @click.option("--all", "everything", is_flag=True, help="Also show, and ask about, new tools that are not granted.")
+@click.option(
+    "--client",
+    "configs",
+    multiple=True,
+    type=click.Path(exists=True, dir_okay=False),
+    help="An MCP client's config that holds a server's secrets, besides the project's own. Repeatable.",
+)
 @click.option("--timeout", type=click.FloatRange(0, min_open=True), default=60, help="Seconds to wait for a server.")
 def lock(
     invocation: Invocation,
@@ -45,6 +54,7 @@ def lock(
     accept_read: tuple[str, ...],
     forget: tuple[str, ...],
     everything: bool,
+    configs: tuple[str, ...],
     timeout: float,
 ) -> int:
     """Compare the servers' tools with the lock, and write what you accept.
@@ -53,7 +63,7 @@ def lock(
     Exits with 1 while a granted tool is changed or unreviewed, or a server cannot be reached.
     """
     policy = invocation.policy()
-    listed = _listed(policy, servers, files, timeout)
+    listed = _listed(policy, servers, files, configs, timeout)
     unreachable = {name: tools for name, tools in listed.items() if isinstance(tools, str)}
     offers = {name: locking.pins_of(tools) for name, tools in listed.items() if not isinstance(tools, str)}
     for problem in unreachable.values():
@@ -86,7 +96,9 @@ def lock(
     return FINDING if held or unreachable else 0
 
 
-def _listed(policy: Policy, names: tuple[str, ...], files: tuple[str, ...], timeout: float) -> dict[str, Tools | str]:
+def _listed(
+    policy: Policy, names: tuple[str, ...], files: tuple[str, ...], configs: tuple[str, ...], timeout: float
+) -> dict[str, Tools | str]:
     saved: dict[str, Tools | str] = {}
     for name, _, path in (given.partition("=") for given in files):
         if not name or "." in name or not path or name in saved:
@@ -98,7 +110,11 @@ def _listed(policy: Policy, names: tuple[str, ...], files: tuple[str, ...], time
     live = {name: defined[name] for name in (names if names or saved else defined) if name not in saved}
     if not live and not saved:
         raise Failure("The policy has no `servers`. Add one, or give a saved list with --tools SERVER=FILE.")
-    return saved | (locking.live_tools(live, policy.source.folder, timeout) if live else {})
+    if not live:
+        return saved
+    clients = Clients.of(policy.source.folder, configs)
+    live = {name: locking.supplied(server, clients.values(name, policy.source.path)) for name, server in live.items()}
+    return saved | list_tools(live, policy.source.folder, timeout)
 
 
 def _compare(policy: Policy, lock: Lock, offers: _Offers) -> list[Comparison]:
@@ -156,6 +172,11 @@ def _ask(lock: Lock, each: Comparison) -> Lock:
         return locking.with_pin(lock, each.tool, None) if drop else lock
     if looks_like_write(each.tool, each.live):
         say("It looks like a write.", fg="yellow")
+    if each.named or (each.locked and not each.wild):
+        accepted = click.confirm("Accept it?")
+        say()
+        read = bool(each.locked and each.locked.read)
+        return locking.with_pin(lock, each.tool, each.live, read) if accepted else lock
     question = "Accept it as a read (r), accept it but not as a read (a), or leave it (n)?"
     answer = click.prompt(question, "n", type=click.Choice(["r", "a", "n"], False), show_choices=False)
     say()

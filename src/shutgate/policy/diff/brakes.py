@@ -19,7 +19,11 @@ def limit_gaps(old: Sequence[Limit], new: Sequence[Limit]) -> Iterator[Gap]:
                 yield Gap(f"failed calls no longer count towards the limit of {describe_limit(limit)}")
         elif heirs:
             changed = next((heir for heir in heirs if heir.every == limit.every), heirs[0])
-            yield Gap(f"the limit of {describe_limit(limit)} is raised to {describe_limit(changed)}")
+            was, now = f"the limit of {describe_limit(limit)}", describe_limit(changed)
+            if changed.max >= limit.max:
+                yield Gap(f"{was} is raised to {now}")
+            else:
+                yield Gap(f"{was} becomes {now}, which is lower but resets sooner", certain=False)
         elif others := [other for other in new if other.measure == limit.measure and other not in old]:
             replaced = f"the limit of {describe_limit(limit)} is replaced by {describe_limit(others[0])}"
             yield Gap(f"{replaced}, which counts afresh", certain=False)

@@ -10,6 +10,7 @@ from shutgate.policy.features import opens
 from shutgate.policy.model import Alerts, Rules, Server
 from shutgate.policy.patterns import matches, wildcards_over
 from shutgate.policy.secrets import Secret
+from shutgate.policy.values import canonical, encode_json
 from shutgate.text import format_duration, format_time, listing
 
 
@@ -65,11 +66,14 @@ def lock_growth(old: Policy, new: Policy) -> Iterator[Growth]:
                 yield grown(f"`{tool}` is still granted, but its pin is dropped. {outlook}", None, False)
             elif pin is None:
                 yield grown(f"The pin of `{tool}` is dropped, so it runs whatever its definition becomes.", None)
-            elif pin != was and pin.fingerprint() != was.fingerprint():
+            elif encode_json(pin) != encode_json(was) and pin.fingerprint() != was.fingerprint():
                 added = sorted(pin.argument_names() - was.argument_names())
-                part = "description" if pin.input_schema == was.input_schema else "input schema"
-                change = f"the new argument{'s' * (len(added) > 1)} {_names(added)}" if added else f"a changed {part}"
-                yield grown(f"The lock accepts `{tool}` with {change}.", None, bool(added))
+                changes = ["a changed description"] * (pin.description != was.description)
+                if added:
+                    changes.append(f"the new argument{'s' * (len(added) > 1)} {_names(added)}")
+                elif canonical(pin.input_schema) != canonical(was.input_schema):
+                    changes.append("a changed input schema")
+                yield grown(f"The lock accepts `{tool}` with {listing(changes, 'and')}.", None, bool(added))
 
 
 def block_growth(old: Rules, new: Rules, now: float) -> Iterator[Growth]:
