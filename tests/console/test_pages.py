@@ -40,8 +40,8 @@ def test_the_overview_counts_what_was_decided(any_project):
     assert "1h, 24h, 7d or 30d" in words(console.get("/", 400, period="1y"))
 
 
-def test_an_approval_shows_its_own_run_and_takes_only_its_approvers(any_project):
-    console = Console(any_project)
+def test_an_approval_shows_its_own_run_and_takes_only_its_approvers(project):
+    console = Console(project)
     console.call("kb.read", run="r1")
     console.call("other.tenant", run="r1", tenant="globex")
     approval = console.call("payout.create", {"amount": 5}, run="r1")["approval_id"]
@@ -96,15 +96,15 @@ def test_arguments_are_exact_and_what_could_deceive_is_marked(value, marked):
     assert parse_json(html.unescape(re.sub(r"</?mark[^>]*>", "", str(markup))).encode()) == value
 
 
-def test_the_brake_works_while_the_policy_is_invalid(any_project):
-    console = Console(any_project)
-    any_project.write("policy: [")
+def test_the_brake_works_while_the_policy_is_invalid(project):
+    console = Console(project)
+    project.write("policy: [")
     eventually(lambda: console.get("/pulse").json()["state"] == "Policy invalid")
     client = console.signed_in()
     for path in ["/", "/approvals", "/incident", "/log", "/providers"]:
         assert "The policy is invalid, so every call is denied" in words(client.get(path))
     client.post("/incident/block", data={"kind": "writes", "for": "forever", "reason": "Drill"})
-    any_project.write(POLICY)
+    project.write(POLICY)
     eventually(lambda: console.get("/pulse").json()["state"] == "All writes blocked")
     assert [console.call(tool)["reason"] for tool in ["email.send", "kb.read"]] == ["incident_deny", "policy_ok"]
 
