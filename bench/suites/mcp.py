@@ -55,7 +55,7 @@ def run(report: Report, quick: bool) -> None:
                 running[name, many] = contenders.start(name, installed[name], scratch / f"{name}-{many}", url, ending)
         for each in running.values():
             each.wait_until_up()
-        tables, calls = _measure(report, running, rounds=1 if quick else 5)
+        tables, calls = _measure(report, running, rounds=1 if quick else 4)
         for case, rows in tables.items():
             report.table(case.title, rows)
         gateway = running[SHUTGATE, False]

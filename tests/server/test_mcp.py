@@ -212,7 +212,7 @@ def test_a_server_that_dies_fails_only_its_own_calls(project):
 
 def test_an_agents_sessions_are_bounded(project):
     gateway = start(project, "--max-children", 2)
-    oldest, *held = (HttpWire(gateway, "a", tenant="acme").begin() for _ in range(3))
+    oldest, *held = [HttpWire(gateway, "a", tenant="acme").begin() for _ in range(3)]
     assert oldest.ask("ping").status_code == 404
     assert [wire.open("GET").status_code for wire in held] == [200, 200]
     assert HttpWire(gateway, "a", tenant="acme").ask("ping").status_code == 429

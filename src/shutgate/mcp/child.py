@@ -9,7 +9,7 @@ from collections.abc import Mapping
 from contextlib import suppress
 
 from shutgate.alerts import warn
-from shutgate.mcp.lines import LineReader
+from shutgate.mcp.lines import LineReader, for_loop
 from shutgate.mcp.messages import MAX_SERVER_BYTES, Message, from_server
 from shutgate.mcp.upstream import Listener, UpstreamError, resolve
 from shutgate.policy.model import Server
@@ -50,8 +50,8 @@ class Child:
             raise
         child = cls(name, process, undertaker, listener)
         reader = LineReader(MAX_SERVER_BYTES, child._line, child._too_long, child._drained.set)
-        child._input, _ = await child._loop.connect_write_pipe(asyncio.Protocol, process.stdin)
-        child._output, _ = await child._loop.connect_read_pipe(lambda: reader, process.stdout)
+        child._input, _ = await child._loop.connect_write_pipe(asyncio.Protocol, for_loop(process.stdin))
+        child._output, _ = await child._loop.connect_read_pipe(lambda: reader, for_loop(process.stdout))
         child._watcher = asyncio.create_task(child._report_end())
         return child
 

@@ -1,7 +1,23 @@
 """Newline-delimited messages on a pipe."""
 
 import asyncio
+import os
 from collections.abc import Callable
+from io import FileIO
+from typing import IO
+
+import uvloop
+
+
+def for_loop(pipe: IO[bytes] | None) -> FileIO:
+    """The pipe in a form to give to the event loop, which then owns it.
+
+    uvloop closes the descriptor and then the file, by when another thread may have opened something under that number.
+    """
+    assert pipe is not None
+    with pipe:
+        closes_itself = isinstance(asyncio.get_running_loop(), uvloop.Loop)
+        return FileIO(os.dup(pipe.fileno()), "w" if pipe.writable() else "r", closefd=not closes_itself)
 
 
 class LineReader(asyncio.Protocol):

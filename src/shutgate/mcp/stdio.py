@@ -14,7 +14,7 @@ from typing import BinaryIO
 
 from shutgate.gate.context import RunContext
 from shutgate.gate.keeper import Keeper
-from shutgate.mcp.lines import LineReader
+from shutgate.mcp.lines import LineReader, for_loop
 from shutgate.mcp.messages import MAX_CLIENT_BYTES, Message, Unreadable, from_client
 from shutgate.mcp.relay import Exchange, Relay, refuse
 
@@ -47,9 +47,11 @@ class StdioFront:
     async def _serve(self) -> None:
         loop = asyncio.get_running_loop()
         if _is_pipe(sys.stdout.buffer):
-            self._output, _ = await loop.connect_write_pipe(asyncio.Protocol, _reopen(sys.stdout.buffer, "wb"))
+            self._output, _ = await loop.connect_write_pipe(
+                asyncio.Protocol, for_loop(_reopen(sys.stdout.buffer, "wb"))
+            )
         reader = LineReader(MAX_CLIENT_BYTES, self._line, self._too_long, self._input_ended.set)
-        await loop.connect_read_pipe(lambda: reader, _as_pipe(sys.stdin.buffer))
+        await loop.connect_read_pipe(lambda: reader, for_loop(_as_pipe(sys.stdin.buffer)))
         edition = self._keeper.watch.edition
         while not self._input_ended.is_set():
             with suppress(TimeoutError):
