@@ -8,7 +8,7 @@ from shutgate.library.gate import Gate
 from shutgate.library.run import Run, find_refusal
 from shutgate.library.signatures import label_of
 from shutgate.policy.arguments import BadArguments, copy_arguments
-from shutgate.policy.decision import Decision, refusal
+from shutgate.policy.decision import ApprovalRequired, Decision, Denied, Refused, refusal
 from shutgate.policy.permits import refuse
 from shutgate.policy.values import parse_json
 from shutgate.text import did_you_mean
@@ -173,6 +173,21 @@ class Step:
             "approval_id": decision.approval_id,
             "run_id": self.run.id,
         }
+
+
+class Stopping:
+    """A context in which refusals become these subclasses, which a framework lets pass as its own."""
+
+    def __init__(self, denied: type[Denied], waiting: type[ApprovalRequired]) -> None:
+        self._denied = denied
+        self._waiting = waiting
+
+    def __enter__(self) -> None:
+        pass
+
+    def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
+        if isinstance(error, Refused):
+            raise (self._denied if isinstance(error, Denied) else self._waiting)(error.decision) from None
 
 
 def read_arguments(text: str) -> object:

@@ -186,9 +186,9 @@ def _pause(step: Step, decision: Decision, context: ToolContext) -> Arguments:
 
 def _is_rerun(context: ToolContext) -> bool:
     """A first try comes straight after the model's reply."""
-    events, call_id = context.session.events, context.function_call_id
+    events = context.session.events
     parts = events[-1].content.parts if events and events[-1].content else None
-    return not any(part.function_call and part.function_call.id == call_id for part in parts or ())
+    return not (parts and parts[-1].function_call)
 
 
 def _can_pause(context: ToolContext) -> bool:

@@ -2,10 +2,9 @@
 
 import copy
 import os
-from collections.abc import Awaitable, Callable, Iterator
-from contextlib import contextmanager
-from functools import lru_cache
+from collections.abc import Awaitable, Callable
 from typing import Annotated, Any, NotRequired, Unpack, cast
+from weakref import WeakKeyDictionary
 
 from langchain.agents.middleware import AgentMiddleware, AgentState, ModelRequest, ToolCallRequest
 from langchain.agents.middleware.types import PrivateStateAttr
@@ -17,10 +16,10 @@ from langgraph.errors import GraphBubbleUp, GraphInterrupt, ParentCommand
 from langgraph.types import Command, interrupt
 
 from shutgate.gate.call import Call
-from shutgate.integrations.adapter import Adapter, Options, Step
+from shutgate.integrations.adapter import Adapter, Options, Step, Stopping
 from shutgate.library.gate import Gate
 from shutgate.library.run import Run, Running
-from shutgate.policy.decision import ApprovalRequired, Denied, Refused
+from shutgate.policy.decision import ApprovalRequired, Denied
 
 _NOT_LAST = "GateMiddleware must come last in `middleware=[...]`: one after it could swap or add a tool unseen."
 _ALONE = "The call was not made. It needs a person's approval, so make it again by itself, with no other call."
@@ -37,6 +36,10 @@ class _Denied(Denied, GraphBubbleUp):
 
 class _ApprovalRequired(ApprovalRequired, GraphBubbleUp):
     pass
+
+
+_stopping = Stopping(_Denied, _ApprovalRequired)
+_unlisted: WeakKeyDictionary[type, set[str]] = WeakKeyDictionary()  # for each schema, its injected fields
 
 
 class GateMiddleware(AgentMiddleware[_State, Any]):
@@ -61,7 +64,7 @@ class GateMiddleware(AgentMiddleware[_State, Any]):
     def wrap_model_call(self, request: ModelRequest[Any], handler: Callable[[ModelRequest[Any]], Any]) -> Any:
         run = self._run(request, handler)
         request, builtins = self._offer(run, request)
-        with _stopping():
+        with _stopping:
             for name in builtins:
                 self._adapter.admit_builtin(run, name)
         return handler(request)
@@ -71,7 +74,7 @@ class GateMiddleware(AgentMiddleware[_State, Any]):
     ) -> Any:
         run = self._run(request, handler)
         request, builtins = self._offer(run, request)
-        with _stopping():
+        with _stopping:
             for name in builtins:
                 await self._adapter.aadmit_builtin(run, name)
         return await handler(request)
@@ -80,7 +83,7 @@ class GateMiddleware(AgentMiddleware[_State, Any]):
         step = self._step(request, handler)
         if request.tool is not None:
             return handler(_gated(step, request))
-        with _stopping():
+        with _stopping:
             told = step.turn_away(request.tool_call["args"])
         return _message(request, told) if told else handler(request)
 
@@ -90,7 +93,7 @@ class GateMiddleware(AgentMiddleware[_State, Any]):
         step = self._step(request, handler)
         if request.tool is not None:
             return await handler(_gated(step, request))
-        with _stopping():
+        with _stopping:
             told = await step.aturn_away(request.tool_call["args"])
         return _message(request, told) if told else await handler(request)
 
@@ -119,6 +122,29 @@ class GateMiddleware(AgentMiddleware[_State, Any]):
         return request.override(tools=kept), builtins
 
 
+class _Running(Running):
+    """Knows the ways in which a LangGraph tool can end."""
+
+    def __init__(self, step: Step, call: Call) -> None:
+        super().__init__(step.run, call)
+        self._step = step
+
+    def noted(self, result: Any) -> Any:
+        for item in result if isinstance(result, list) else [result]:
+            update = item.update if isinstance(item, Command) else [item]
+            messages = update.get("messages", ()) if isinstance(update, dict) else update
+            if isinstance(messages, list) and any(getattr(each, "status", None) == "error" for each in messages):
+                self.fail()
+        return result
+
+    def _leave(self, kind: type[BaseException] | None) -> tuple[bool | None, str | None]:
+        if kind and issubclass(kind, GraphInterrupt):
+            self.pause(self._step.token)
+        elif kind and issubclass(kind, ParentCommand):
+            self.leave_unfinished()
+        return super()._leave(kind)
+
+
 class _GatedTool:
     """Stands in for a tool inside the `ToolNode`, to judge its arguments once they are injected and validated."""
 
@@ -132,7 +158,7 @@ class _GatedTool:
 
     def invoke(self, tool_call: dict[str, Any], config: RunnableConfig) -> Any:
         step = self._step
-        with _stopping():
+        with _stopping:
             try:
                 args, injected = self._validate(tool_call)
             except Exception as error:
@@ -143,14 +169,14 @@ class _GatedTool:
                 return self._told(told)
             values = step.arguments(call, args) | injected
             try:
-                with Running(step.run, call) as running, _noting(running, step):
-                    return _noted(running, self._fixed(values).invoke({**tool_call, "args": values}, config))
+                with _Running(step, call) as running:
+                    return running.noted(self._fixed(values).invoke({**tool_call, "args": values}, config))
             except Exception as error:
                 return self._told(step.adapter.tell_error(error))
 
     async def ainvoke(self, tool_call: dict[str, Any], config: RunnableConfig) -> Any:
         step = self._step
-        with _stopping():
+        with _stopping:
             try:
                 args, injected = self._validate(tool_call)
             except Exception as error:
@@ -161,9 +187,8 @@ class _GatedTool:
                 return self._told(told)
             values = step.arguments(call, args) | injected
             try:
-                async with Running(step.run, call) as running:
-                    with _noting(running, step):
-                        return _noted(running, await self._fixed(values).ainvoke({**tool_call, "args": values}, config))
+                async with _Running(step, call) as running:
+                    return running.noted(await self._fixed(values).ainvoke({**tool_call, "args": values}, config))
             except Exception as error:
                 return self._told(step.adapter.tell_error(error))
 
@@ -172,8 +197,10 @@ class _GatedTool:
         tool, asked, given = self._tool, self._request.tool_call["args"], tool_call["args"]
         values = cast(dict[str, Any], tool._parse_input(dict(given), tool_call["id"]))
         hidden = {name for name, value in given.items() if name not in asked or asked[name] is not value}
-        if isinstance(tool.args_schema, type):
-            hidden |= _unlisted(tool.args_schema, cast(Any, tool.tool_call_schema))
+        if isinstance(schema := tool.args_schema, type):
+            if schema not in _unlisted:
+                _unlisted[schema] = get_fields(schema).keys() - get_fields(cast(Any, tool.tool_call_schema)).keys()
+            hidden |= _unlisted[schema]
         args = {name: value for name, value in values.items() if name not in hidden}
         return args, {name: value for name, value in values.items() if name in hidden}
 
@@ -217,11 +244,6 @@ class _GatedTool:
 
     def _told(self, text: str) -> ToolMessage:
         return _message(self._request, text)
-
-
-@lru_cache(maxsize=1024)
-def _unlisted(schema: Any, shown: Any) -> frozenset[str]:
-    return frozenset(get_fields(schema).keys() - get_fields(shown).keys())
 
 
 def _gated(step: Step, request: ToolCallRequest) -> ToolCallRequest:
@@ -271,32 +293,3 @@ def _forget_resume_values(config: RunnableConfig) -> None:
     if scratchpad := config.get("configurable", {}).get("__pregel_scratchpad"):
         scratchpad.get_null_resume(True)
         scratchpad.resume.clear()
-
-
-def _noted(running: Running, result: Any) -> Any:
-    for item in result if isinstance(result, list) else [result]:
-        update = item.update if isinstance(item, Command) else [item]
-        messages = update.get("messages", ()) if isinstance(update, dict) else update
-        if isinstance(messages, list) and any(getattr(message, "status", None) == "error" for message in messages):
-            running.fail()
-    return result
-
-
-@contextmanager
-def _noting(running: Running, step: Step) -> Iterator[None]:
-    try:
-        yield
-    except GraphInterrupt:
-        running.pause(step.token)
-        raise
-    except ParentCommand:
-        running.leave_unfinished()
-        raise
-
-
-@contextmanager
-def _stopping() -> Iterator[None]:
-    try:
-        yield
-    except Refused as refused:
-        raise (_Denied if isinstance(refused, Denied) else _ApprovalRequired)(refused.decision) from None

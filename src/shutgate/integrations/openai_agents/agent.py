@@ -108,7 +108,7 @@ async def _gate_other(step: Step, context: RunContextWrapper[Any], tool: Tool) -
     if gated := gate_executor(step, context, tool):
         return [gated] if _is_listed(step) else []
     name = f"mcp.{tool.tool_config['server_label']}" if isinstance(tool, HostedMCPTool) else tool.name
-    with stopping():
+    with stopping:
         await step.adapter.aadmit_builtin(step.run, name)
     return [tool]
 
@@ -137,7 +137,7 @@ def _gate_handoff(adapter: Adapter, item: Any) -> Any:
     async def invoke(context: RunContextWrapper[Any], text: str) -> Any:
         step = adapter.step(run_of(adapter, context), original.tool_name)
         call = await step.aadmit(read_arguments(text))
-        with stopping():
+        with stopping:
             async with Running(step.run, call, claimable=False):
                 target = await original.on_invoke_handoff(context, text)
                 _adopt(target, adapter)
@@ -146,7 +146,7 @@ def _gate_handoff(adapter: Adapter, item: Any) -> Any:
     def on_failure(context: RunContextWrapper[Any], error: Exception) -> Any:
         if original.failure_error_function and not find_refusal(error):
             return original.failure_error_function(context, error)
-        with stopping():
+        with stopping:
             return adapter.tell_error(error)
 
     gated = copy.copy(original)
@@ -181,7 +181,7 @@ class _Hooks(AgentHooks[Any]):
                 if _is_listed(step) and any(getattr(each, "tool_name", None) == name for each in agent.handoffs):
                     continue
             if step:
-                with stopping():
+                with stopping:
                     await step.aturn_away(read_arguments(item.arguments))
 
 

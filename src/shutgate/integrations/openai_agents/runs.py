@@ -1,14 +1,12 @@
 """What the gate keeps in an SDK run: its id, the approvals that it waits for, and how it is stopped."""
 
 import os
-from collections.abc import Iterator
-from contextlib import contextmanager
 from typing import Any
 
 from agents import AgentsException, RunContextWrapper, RunResult, RunResultStreaming
 from agents.run_context import _ToolInvocationRecord
 
-from shutgate.integrations.adapter import Adapter
+from shutgate.integrations.adapter import Adapter, Stopping
 from shutgate.library.run import Run
 from shutgate.policy.decision import ApprovalRequired, Decision, Denied, Refused
 
@@ -25,12 +23,7 @@ class _ApprovalRequired(ApprovalRequired, AgentsException):
     pass
 
 
-@contextmanager
-def stopping() -> Iterator[None]:
-    try:
-        yield
-    except Refused as refused:
-        raise (_Denied if isinstance(refused, Denied) else _ApprovalRequired)(refused.decision) from None
+stopping = Stopping(_Denied, _ApprovalRequired)
 
 
 def run_of(adapter: Adapter, context: RunContextWrapper[Any]) -> Run:
@@ -53,7 +46,7 @@ def stop_next_turn(context: RunContextWrapper[Any], refused: Refused) -> None:
 
 def raise_if_stopped(context: RunContextWrapper[Any]) -> None:
     if refused := vars(context).pop("_shutgate_stop", None):
-        with stopping():
+        with stopping:
             raise refused
 
 

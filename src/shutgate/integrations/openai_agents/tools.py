@@ -104,7 +104,7 @@ class GatedTool:
 
     async def _invoke(self, context: ToolContext[Any], text: str) -> Any:
         step = self.step(run_of(self._adapter, context), context.tool_call_id)
-        with stopping():
+        with stopping:
             if admitted := self._admitted.pop(context.tool_call_id, None):
                 arguments, call = admitted
                 text = text if self._signature() else encode_json(call.plain).decode()
