@@ -22,6 +22,7 @@ def main(names: tuple[str, ...], quick: bool) -> None:
 
     Exits with 1 if a suite broke or a target could not be measured. A missed target is only reported.
     """
+    logging.getLogger("shutgate").addHandler(logging.NullHandler())  # the suites raise alerts on purpose
     report = Report(quick=quick)
     for name in names or SUITES:
         report.begin_suite(name)

@@ -1,7 +1,12 @@
-"""Each Python interface, on small and large calls, large policies and many threads."""
+"""Each Python interface, on small and large calls, large policies and many threads.
+
+SHUTGATE_BENCH_TRACE names a trace of airline calls to use in place of the example's.
+"""
 
 import asyncio
 import itertools
+import json
+import os
 import random
 import time
 import tracemalloc
@@ -15,6 +20,7 @@ from bench import environments, timing
 from bench.report import Figures, Report
 from shutgate import Gate, Policy
 
+AIRLINE = environments.ROOT / "examples" / "airline"
 POLICY = """
 policy:
   allowlist:
@@ -35,7 +41,21 @@ def run(report: Report, quick: bool) -> None:
             report.table("Interfaces, on a small call", _interfaces(gate, rounds))
             report.table("run.call, by its arguments (memory: the call's peak)", _arguments(gate, scratch, rounds))
             report.table("run.call, many at once", _crowds(gate, 0.3 if quick else 1.5))
+        report.table("A trace under the airline policy", _recorded_calls(scratch / "airline", rounds))
         report.table("1,000 roles and agents, 10,000 grants", _large_policy(scratch / "large", rounds))
+
+
+def _recorded_calls(store: Path, rounds: int) -> dict[str, Figures]:
+    trace = Path(os.environ.get("SHUTGATE_BENCH_TRACE") or AIRLINE / "trace.jsonl")
+    calls = [(call["tool"], call["args"]) for call in map(json.loads, trace.read_text().splitlines())]
+    policy = Policy.load(AIRLINE / "shutgate.yaml")
+    with Gate(AIRLINE / "shutgate.yaml", store=store) as gate:
+        contenders = {
+            f"Policy.evaluate, {len(calls)} calls": lambda tool, args: policy.evaluate(tool, args=args),
+            f"a new run and run.authorize, {len(calls)} calls": lambda tool, args: gate.run().authorize(tool, args),
+        }
+        timers = {n: partial(timing.time_calls, c, itertools.cycle(calls), seconds=0.05) for n, c in contenders.items()}
+        return _figures(timers, rounds)
 
 
 def _tool(order: str = "", amount: float = 0, **_: object) -> None:
