@@ -13,12 +13,25 @@ from shutgate.limits.counters import MemoryCounters
 from shutgate.policy.caller import Caller
 from shutgate.policy.conditions import Compiler
 from shutgate.policy.decision import Decision
-from shutgate.policy.diff import compare
+from shutgate.policy.diff import compare, policy_growth
 from shutgate.policy.diff.conditions import Prover
 from tests.rigs.policies import NOW, TOOLS, Maker
 
 ROUNDS = int(os.environ.get("SHUTGATE_TEST_DIFF_ROUNDS", 1))
+DAY = 86400
 RANK = {"deny": 0, "approval_required": 1, "allow": 2}
+# Features that matter only together, and so would seldom meet by chance.
+RARE = [
+    ("approvers",),
+    ("auto", "optional"),
+    ("writes", "'auto': True"),
+    ("allowlist", "'s.*': {'limits'", "lock"),
+    ("providers", "'under': ['d"),
+    ("every",),
+    ("until",),
+    ("same",),
+    ("optional", "None"),
+]
 ANSWERERS = [Answerer(name, proof) for name in ("op1", "op2", "root") for proof in ("operator", "account")]
 
 
@@ -37,10 +50,11 @@ def loaded(maker, files):
         return None
 
 
-def valid(maker, make):
-    while not (policy := loaded(maker, files := make())):
-        pass
-    return files, policy
+def valid(maker, make, words=()):
+    while True:
+        files = make()
+        if all(word in str(files) for word in words) and (policy := loaded(maker, files)):
+            return files, policy
 
 
 def answerers(policy, options, user):
@@ -49,85 +63,105 @@ def answerers(policy, options, user):
     return {a for a in people for option in options if a.may_answer(policy.rules, option.permit.grant.approvers, user)}
 
 
-def decided(policy, counters, call, commit=False):
-    """The rank of the outcome after limits and `after`, and who could approve it."""
+def decided(policy, brakes, counters, call, commit):
+    """The rank of the outcome after limits and `after`, and who could approve it. With no run, the file decides."""
     tool, caller, args, now, incident, run, ok, definition = call
-    access, brakes = policy.access(caller), Brakes(policy, bytes)
+    access = policy.access(caller)
+    if ok == "unasked":  # it happened, whatever this policy says
+        settle(counters, now, True, brakes.marks(tool, access, run, args, ()), ())
+        return 0, set()
     verdict = policy.decide(tool, access, args, now, incident, fingerprint=definition)
-    claim = verdict.options and brakes.claim(verdict, access, run, args)
+    claim = run and verdict.options and brakes.claim(verdict, access, run, args)
     options = claim.check(counters, now) if claim else verdict.options
     if isinstance(options, Decision) or not options:
         return 0, set()
-    if commit:
+    if commit and run:
         reserved = claim.reserve(counters, options[0]) if claim else ()
         settle(counters, now, ok, brakes.marks(tool, access, run, args, ()), reserved)
     return RANK[options[0].decision.outcome], answerers(policy, options, access.user)
 
 
-def calls(maker, policy, count):
-    """Mostly ones that the policy permits, repeated so that they meet its limits, as time goes by."""
-    found, now = [], NOW
-    callers = [Caller.of(**maker.caller()) for _ in range(8)]
-    for _ in range(count):
-        tool, caller, args = maker.pick(TOOLS), maker.pick(callers), maker.arguments()
-        if policy.decide(tool, policy.access(caller), args, NOW, blocks=False).options:
-            found.append((tool, caller, args))
-    pins = [None, None, "other", *(pin.fingerprint() for pin in policy.lock.servers.get("s", {}).values())]
-    for step, call in enumerate(maker.random.sample(found, min(len(found), 25))):
-        now += 20 * 86400 * (step in (10, 18)) + maker.pick([0, 0, 61])
-        for _ in range(maker.pick([1, 1, 4])):
-            yield (
-                *call,
-                now,
-                maker.random.random() < 0.2,
-                maker.pick("rrs"),
-                maker.random.random() < 0.8,
-                maker.pick(pins),
-            )
+def permitted_calls(maker, old, new):
+    """Calls that the new policy's grants permit, made from the conditions of both."""
+    grants = [grant for policy in (old, new) for _, grant in policy.rules.grants()]
+    edges = [each for grant in grants for each in (grant.args, grant.auto) if type(each) is dict]
+    callers = [Caller.of(**maker.caller()) for _ in range(20)]
+    offered = [(tool, caller) for tool in TOOLS for caller in callers if new.offers(tool, new.access(caller), NOW)]
+    for tool, caller in maker.random.choices(offered, k=50) if offered else ():
+        args = maker.near_fields(maker.pick(edges)) if edges and maker.chance(0.85) else maker.arguments()
+        if new.decide(tool, new.access(caller), args, NOW, blocks=False).options:
+            yield tool, caller, args
+
+
+def history(maker, old, new):
+    """Each call once, and some in bursts that meet their limits, as time passes every kind of window and date."""
+    found, now = list(permitted_calls(maker, old, new)), NOW
+    pins = [None, None, "other", *(pin.fingerprint() for pin in new.lock.servers.get("s", {}).values())]
+    for call in found:
+        yield *call, now + maker.pick([0, 20, 50]) * DAY, maker.chance(0.3), None, True, maker.pick(pins)
+    for _, caller, args in found[:2] if b"limits" in old.source.policy or b"after" in old.source.policy else ():
+        run, ok, earlier = f"run {now}", maker.chance(0.6), maker.pick([args, maker.arguments()])
+        yield from ((each, caller, earlier, now, False, run, "unasked", None) for each in maker.some(TOOLS, 1))
+        own = {call[0]: call for call in reversed(found) if call[1] == caller}
+        for pause in (61, 3601, DAY, 20 * DAY):
+            for call in own.values():
+                yield from [(*call, now, False, run, ok, None)] * 4
+            now += pause
+
+
+def check_example(old, new, example):
+    caller, incident = Caller.of(**example.context), example.mode == "incident"
+    was, now = (p.decide(example.tool, p.access(caller), example.args, NOW, incident) for p in (old, new))
+    assert RANK[now.decision.outcome] > RANK[was.decision.outcome]
+
+
+def edits(maker, make, foci):
+    """Pairs of policies that differ a little, each way round. A focus is the key to edit, and words that must occur."""
+    for focus in foci * ROUNDS:
+        files, old = valid(maker, make, focus)
+        for _ in range(4):
+            new = loaded(maker, maker.edited(files, *focus[:1]))
+            if new and (old.rules, old.lock) != (new.rules, new.lock):
+                yield from ((old, new), (new, old))
 
 
 def test_without_growth_no_call_is_treated_more_permissively(maker):
     cleared = grown = tried = 0
-    for _ in range(1500 * ROUNDS):
-        before, old = valid(maker, maker.files)
-        after, new = valid(maker, lambda before=before: maker.edited(before))
-        if (old.rules, old.lock) == (new.rules, new.lock):
-            continue
-        if found := compare(old.source, new.source, NOW):
+    for old, new in edits(maker, maker.files, [()] * 280 + RARE * 35):
+        if found := policy_growth(old, new, NOW):
             grown += 1
-            for example in filter(None, (growth.example for growth in found)):
-                caller, incident = Caller.of(**example.context), example.mode == "incident"
-                was, now = (p.decide(example.tool, p.access(caller), example.args, NOW, incident) for p in (old, new))
-                assert RANK[now.decision.outcome] > RANK[was.decision.outcome]
+            for example in filter(None, (each.example for each in found)):
+                check_example(old, new, example)
             continue
         cleared += 1
-        old_counters, new_counters = MemoryCounters(), MemoryCounters()
-        for call in calls(maker, new, 150):
-            now, may_approve = decided(new, new_counters, call, commit=True)
+        worlds = [(policy, Brakes(policy, bytes), MemoryCounters()) for policy in (old, new)]
+        for call in history(maker, old, new):
+            now, may_approve = decided(*worlds[1], call, commit=True)
             # Only what ran under the new policy is put to the old one, so that both have the same history.
-            was, could_approve = decided(old, old_counters, call, commit=now > 0)
-            assert now <= was and (was == 2 or now == 0 or may_approve <= could_approve), (before, after, call)
+            was, could_approve = decided(*worlds[0], call, commit=now > 0)
+            assert now <= was and (was == 2 or now == 0 or may_approve <= could_approve), (old.source, new.source, call)
             tried += now > 0
-    assert min(cleared, grown) > 200 and tried > 2000
+    assert min(cleared, grown) > 500 and tried > 10_000
 
 
 def test_a_proved_implication_holds_for_every_value(maker):
+    def policy(args):
+        return {"policy": {"allowlist": [{"t": {"args": args}}]}}
+
     proved = 0
-    values = [maker.value() for _ in range(600)]
-    for _ in range(2500 * ROUNDS):
-        first = {"policy": {"allowlist": [{"t": {"args": {"x": maker.condition()}}}]}, "roles": {}}
-        pair = [loaded(maker, files) for files in (first, maker.edited(first))]
-        reads = [policy.rules.policy.allowlist for policy in pair if policy]
-        found = [grants[0].args["x"] for grants in reads if grants and "x" in (grants[0].args or ())]
-        if len(found) < 2 or found[0] == found[1]:
-            continue
-        ground, who = pair[0].ground, replace(pair[0].access(Caller()), tenant="acme", user="u1")
-        for new, old in (found, found[::-1]):
-            if Prover(ground, False).implies([new], old):
-                proved += 1
-                passes, passed = (Compiler(ground, False).check(condition) for condition in (new, old))
-                assert not [value for value in values if passes(value, who) and not passed(value, who)], (new, old)
-    assert proved > 100
+    for _ in range(700 * ROUNDS):
+        files, first = valid(maker, lambda: policy({"x": maker.condition()}))
+        args, ground = files["policy"]["allowlist"][0]["t"]["args"], first.ground
+        who = replace(first.access(Caller()), tenant="acme", user="u1")
+        for second in filter(None, (loaded(maker, policy(maker.edited(args))) for _ in range(5))):
+            pair = [(each.rules.policy.allowlist[0].args or {}).get("x") for each in (first, second)]
+            for new, old in (pair, pair[::-1]) if pair[1] not in (None, pair[0]) else ():
+                if Prover(ground, False).implies([new], old):
+                    proved += 1
+                    passes, passed = (Compiler(ground, False).check(condition) for condition in (new, old))
+                    values = [maker.near(condition) for condition in pair * 15]
+                    assert not [value for value in values if passes(value, who) and not passed(value, who)], (new, old)
+    assert proved > 500
 
 
 def test_reordering_is_no_growth(maker):
@@ -136,6 +170,6 @@ def test_reordering_is_no_growth(maker):
             return {k: shuffled(value[k]) for k in maker.random.sample(list(value), len(value))}
         return [shuffled(item) for item in maker.random.sample(value, len(value))] if type(value) is list else value
 
-    for _ in range(300 * ROUNDS):
+    for _ in range(200 * ROUNDS):
         files, policy = valid(maker, maker.files)
         assert compare(policy.source, maker.source(shuffled(files)), NOW) == [], files

@@ -106,6 +106,11 @@ def test_secrets_are_taken_from_the_client_that_gives_them_to_this_policy(projec
     assert pins(project).keys() == {"get"}
 
 
+def test_a_misspelt_server_does_not_pass_for_one_with_nothing_held(hub):
+    assert "Did you mean `hub`?" in hub.run("lock", "--tools", "hubb=tools.json", code=2).stderr
+    hub.run("lock", "--tools", "hubb=tools.json", "--all")
+
+
 def test_one_wrong_name_and_nothing_is_written(hub):
     offer(hub, *FIRST, tool("fresh"))
     assert (

@@ -1,16 +1,66 @@
-"""Seeded policies, edits to them and calls, over a vocabulary small enough that they keep meeting."""
+"""Seeded policies, near-miss edits to them, and calls at their edges.
+
+The vocabulary is small, so that they keep meeting. A random call would almost never fall between two policies that
+differ in one number, so values are made from the conditions themselves.
+"""
 
 import copy
 import json
+from decimal import Decimal
 
 from shutgate.policy.source import Source
+from shutgate.policy.values import parse_json
 
 NOW = 1_800_000_000.0  # 2027-01-15
-TIMES = ["2027-01-01", "2027-02-01", "2027-03-01"]
 TOOLS = ["s.a", "s.b", "s.x.c", "t"]
 ROLES = ["r1", "r2"]
 SCALARS = [None, True, -1, 0, 1, 2.5, 5, 11, "a", "b", "ab", "abc", "acme", "u1"]
-ADDRESSES = ["https://e.com/", "https://a.e.com/", "http://e.com/", "https://e.com:8443/", "x@e.com", "x@f.com"]
+URLS = [f"{scheme}://{host}/" for scheme in ("https", "http") for host in ("e.com", "a.e.com", "b.e.com", "e.com:8443")]
+EMAILS = ["x@e.com", "x@f.com"]
+_TIMES = ["2027-01-01", "2027-02-01", "2027-03-01"]
+# A key takes one of these values, or a list of them.
+_ONE = {
+    "max": [1, 5, 10],
+    "min": [-1, 0, 1],
+    "max_length": [1, 2, 3],
+    "matches": ["a", "a.*", "[ab]+"],
+    "same_as": ["tenant", "user"],
+    "count": [0, 1, 2],
+    "calls": [1, 2, 3],
+    "every": ["minute", "hour", "day", "month"],
+    "expires": _TIMES,
+    "until": _TIMES,
+    "tool": TOOLS,
+    "other_args": ["locked"],
+    "optional": [True],
+    "release_on_error": [True],
+    "read": [True, True, True, False],
+    "description": ["a", "b"],
+    "secret": ["file:d/sub/key", "env:KEY"],
+}
+_SOME = {
+    "one_of": SCALARS,
+    "under": ["d", "d/sub", "e", "d/link"],
+    "host": ["e.com", "*.e.com", "a.e.com", "e.com:8443"],
+    "schemes": ["http", "https"],
+    "domain": ["e.com", "f.com"],
+    "per": ["run", "tenant", "user"],
+    "same": ["x"],
+    "approvers": ["op1", "op2", "user"],
+    "tenants": ["acme", "globex"],
+    "roles": ROLES,
+}
+_FLAT = ["one_of", "max", "min", "max_length", "matches", "under", "host", "domain", "same_as"]
+_CONDITIONS = ("x", "y", "where", "each")
+# What may be added to a mapping that stands under this key.
+_ADDABLE = {
+    **dict.fromkeys(_CONDITIONS, ("optional", "optional", "schemes", *_FLAT)),
+    **dict.fromkeys(("args", "fields", "auto"), ("x", "y")),
+    **dict.fromkeys((*TOOLS, "s.*", "s.x.*"), ("limits", "after", "auto", "approvers", "expires", "other_args")),
+    **dict.fromkeys(("bot1", "bot2"), ("tenants", "limits")),
+    "limits": ("every", "release_on_error"),
+    "after": ("same",),
+}
 
 
 class Maker:
@@ -20,137 +70,127 @@ class Maker:
         self.paths = [f"{folder}/{name}" for name in ("d/f", "d/sub/f", "d/sub", "d/sub/key", "e/f", "d/link/f")]
 
     def some(self, items, least=0):
-        return self.random.sample(items, self.random.randint(least, min(len(items), 3)))
+        return self.random.sample(items, self.random.randint(least, min(len(items), 2)))
 
-    def maybe(self, chance, **keys):
-        return {key: make() for key, make in keys.items() if self.random.random() < chance}
+    def chance(self, odds):
+        return self.random.random() < odds
+
+    def make(self, key, depth=1):
+        """A value for this key of a policy."""
+        if key in _ONE or key in _SOME:
+            return self.pick(_ONE[key]) if key in _ONE else self.some(_SOME[key], 1)
+        if key in _CONDITIONS:
+            return self.condition(depth)
+        if key in ("args", "fields"):
+            return {name: self.condition(depth) for name in self.pick(["x", "x", "xy"])}
+        if key == "at_most":
+            return [self.keys("count", "where", depth=depth)]
+        return getattr(self, f"_{key}")()
+
+    def keys(self, *names, odds=1, depth=1):
+        return {name: self.make(name, depth) for name in names if self.chance(odds)}
 
     def condition(self, depth=0):
-        pick = self.pick
-        parts = [
-            lambda: {"one_of": self.some(SCALARS, 1)},
-            lambda: {"max": pick([1, 5, 10])},
-            lambda: {"min": pick([-1, 0, 1])},
-            lambda: {"max_length": pick([1, 2, 3])},
-            lambda: {"matches": pick(["a", "a.*", "[ab]+"])},
-            lambda: {"under": self.some(["d", "d/sub", "e", "d/link"], 1)},
-            lambda: {"host": self.some(["e.com", "*.e.com", "a.e.com", "e.com:8443"], 1), **self.schemes()},
-            lambda: {"domain": self.some(["e.com", "f.com"], 1)},
-            lambda: {"same_as": pick(["tenant", "user"])},
-        ]
-        if depth < 2:
-            parts += [
-                lambda: {"each": self.condition(depth + 1)},
-                lambda: {"fields": self.conditions(depth + 1)},
-                *[lambda: {"at_most": [{"count": pick([0, 1, 2]), "where": self.condition(depth + 1)}]}] * 2,
-            ]
-        if self.random.random() < 0.1:
+        if self.chance(0.08):
             return "any"
-        return pick(parts)() | (pick(parts)() if self.random.random() < 0.15 else {}) | self.optional()
+        names = [*_FLAT, *(["each", "fields", "fields", "at_most", "at_most", "at_most"] if depth < 2 else [])]
+        found = self.keys(*self.random.sample(names, self.pick([1, 1, 1, 2])), depth=depth + 1)
+        return found | self.keys("optional", *["schemes"] * ("host" in found), odds=0.3)
 
-    def optional(self):
-        return self.maybe(0.2, optional=lambda: True)
+    def _limits(self):
+        per = self.pick([["run"], self.make("per")])
+        return [self.keys("calls") | {"per": per} | self.keys("every", "release_on_error", odds=0.4)]
 
-    def schemes(self):
-        return self.maybe(0.3, schemes=lambda: self.some(["http", "https"], 1))
+    def _after(self):
+        return [self.keys("tool") | self.keys("same", odds=0.5)]
 
-    def conditions(self, depth=0):
-        return {name: self.condition(depth) for name in self.pick([["x"], ["x"], ["x"], ["y"], ["x", "y"], []])}
+    def _auto(self):
+        return self.pick([True, {"x": self.condition(2)}, {"x": self.condition(2)}])
 
-    def limits(self):
-        return [
-            {"calls": self.pick([1, 2, 3]), "per": self.pick(["run", "run", "tenant", ["run", "user"]])}
-            | self.maybe(0.3, every=lambda: self.pick(["minute", "day"]), release_on_error=lambda: True)
-            for _ in range(self.pick([1, 1, 2]))
-        ]
+    def _agents(self):
+        agents = {name: self.keys("roles") | self.keys("limits", odds=0.3) for name in self.some(["bot1", "bot2"], 1)}
+        tenants = [{}, {"tenants": "any"}, self.keys("tenants"), self.keys("tenants")]
+        return {name: agent | self.pick(tenants) for name, agent in agents.items()}
 
-    def after(self):
-        return [{"tool": tool} | self.maybe(0.3, same=lambda: ["x"]) for tool in self.some(TOOLS, 1)]
+    def _operators(self):
+        return {name: {"token": f"env:{name}"} for name in self.some(["op1", "op2"], 1)}
 
-    def auto(self):
-        return self.pick([True, False, {"x": self.condition()}, {"x": self.condition()}])
+    def _incident_blocklist(self):
+        return [self.pick([name, {name: self.keys("until")}]) for name in self.some(["s.a", "s.*", "*.b", "t"], 1)]
 
-    def approvers(self):
-        return self.some(["op1", "op2", "user"], 1)
-
-    def grant(self, name, write):
-        body = self.maybe(0.7, args=self.conditions) | self.maybe(0.25, limits=self.limits)
-        body |= self.maybe(0.1, expires=lambda: self.pick(TIMES), after=self.after, other_args=lambda: "locked")
-        body |= self.maybe(0.6, auto=self.auto, approvers=self.approvers) if write else {}
-        return {name: body} if body else name
-
-    def role(self):
-        return {
-            "allowlist": [self.grant(name, False) for name in self.some([*TOOLS, "s.*", "s.*", "s.x.*"])[:2]],
-            "writes": [self.grant(name, True) for name in self.some(TOOLS)[:1]],
-        }
-
-    def tenants(self):
-        return self.pick(["any", ["acme"], ["acme", "globex"]])
-
-    def agent(self):
-        return {"roles": self.some(ROLES)} | self.maybe(0.4, tenants=self.tenants) | self.maybe(0.2, limits=self.limits)
-
-    def agents(self):
-        return {name: self.agent() for name in self.some(["bot1", "bot2"], 1)}
-
-    def operators(self):
-        return {name: {"token": f"env:{name}"} for name in self.some(["op1", "op2"])}
-
-    def incident_blocklist(self):
-        patterns = self.some(["s.a", "s.*", "*.b", "t"], 1)
-        return [self.pick([pattern, {pattern: {"until": self.pick(TIMES)}}]) for pattern in patterns]
-
-    def providers(self):
+    def _providers(self):
         return {"p": {"api": "openai", "base_url": "https://e.com", "secret": "file:d/sub/key"}}
 
-    def pin(self):
-        properties = {name: {} for name in self.some(["x", "y"])}
-        return {"read": self.random.random() < 0.7, "inputSchema": {"properties": properties}}
+    def _properties(self):
+        return {name: {} for name in self.some(["x", "y"])}
 
-    def lock(self):
-        return (
-            {"s": {name: self.pin() for name in self.some(["a", "b", "x.c"], 1)}} if self.random.random() < 0.6 else {}
-        )
+    def _lock(self):
+        pins = {name: self.keys("read", "description") for name in self.random.sample(["a", "b", "x.c"], 2)}
+        return {"s": {name: pin | {"inputSchema": self.keys("properties")} for name, pin in pins.items()}}
+
+    def grant(self, name, write):
+        body = self.keys("limits", odds=0.35) | self.keys("expires", "after", odds=0.15)
+        body |= self.keys("approvers", odds=0.5) | self.keys("auto", odds=0.6) if write else {}
+        if type(auto := body.get("auto")) is dict:  # which `args` must leave room for
+            same = {**auto["x"], **self.keys("optional", odds=0.5)} if auto["x"] != "any" else "any"
+            body["args"] = {"x": copy.deepcopy(self.pick(["any", same, same]))}
+        elif self.chance(0.5):
+            body |= self.keys("args", depth=2)
+        return {name: body | self.keys("other_args", odds=0.2)} if body else name
 
     def files(self):
         """A policy as JSON values, with its lock's servers under the key `lock`."""
-        roles = {name: self.role() for name in self.some(ROLES)}
-        common = (self.role() if not roles or self.random.random() < 0.3 else {}) | self.maybe(0.15, limits=self.limits)
-        rare = self.maybe(
-            0.2, operators=self.operators, incident_blocklist=self.incident_blocklist, providers=self.providers
-        )
-        return {"policy": common, "roles": roles, "lock": self.lock()} | self.maybe(0.4, agents=self.agents) | rare
+        files = {"policy": self.keys("limits", odds=0.15), "roles": {name: {} for name in self.some(ROLES)}}
+        for name in self.some([*TOOLS, "s.*", "s.*", "s.x.*"], 1):
+            write = not name.endswith("*") and self.chance(0.6)
+            for holder in self.some([*files["roles"].values()]) or [files["policy"]]:
+                holder.setdefault("writes" if write else "allowlist", []).append(self.grant(name, write))
+        files |= self.keys("lock", odds=0.6) | self.keys("agents", odds=0.35)
+        return files | self.keys("operators", "incident_blocklist", "providers", odds=0.2)
 
-    def edited(self, files):
-        """With one part removed, replaced, nudged or moved, or a part of another policy added."""
-        files = copy.deepcopy(files)
-        holder, key = self.pick([*_slots(files)])
-        value, action = holder[key], self.random.random()
-        peers = [(h, k) for h, k in _slots(self.files()) if k == key and type(h) is type(holder)]
-        if action < 0.25:
+    def edited(self, files, focus=None):
+        """With a part a little different: one under the key `focus`, or else under any key, each as likely."""
+        files, slots = copy.deepcopy(files), {}
+        for slot in _slots(files):
+            slots.setdefault(slot[2], []).append(slot)
+        holder, key, kind = self.pick(slots.get(focus) or self.pick([*slots.values()]))
+        value = holder[key]
+        if key in ("allowlist", "writes") and value:
+            self._move(value, self.random.randrange(len(value)), files)
+        elif self.chance(0.25) or (key == focus and self.chance(0.5)):
             del holder[key]
-        elif action < 0.35 and (lists := [h[k] for h, k in _slots(files) if k in ("allowlist", "writes") and h[k]]):
-            source = self.pick(lists)
-            role = self.pick([files["policy"], *files["roles"].values()])
-            role.setdefault(self.pick(["allowlist", "writes"]), []).append(source.pop())
         elif type(value) in (int, bool):
             holder[key] = not value if type(value) is bool else value + self.pick([-1, 1])
-        elif key in ("x", "y", "where", "each"):
-            fresh = self.condition(1)
-            holder[key] = value | fresh if type(value) is type(fresh) is dict and action < 0.7 else fresh
-        elif peers and action < 0.7:
-            other, _ = self.pick(peers)
-            if type(holder) is dict and action < 0.5:
-                holder.update(other | holder)
-            else:
-                holder[key] = other[key]
-        elif type(value) is list and peers and type(extra := peers[0][0][key]) is list:
-            value += extra[:1]
-        elif type(value) is dict and (makers := [k for k in _ADDABLE if k not in value]):
-            name = self.pick(makers)
-            value[name] = getattr(self, name)()
+        elif type(value) is dict and kind in _ADDABLE and self.chance(0.8):
+            value |= self.keys(self.pick(_ADDABLE[kind]), depth=2)
+        elif kind in _SOME and type(value) is list:
+            value.append(self.pick(_SOME[kind]))
+        elif kind in _SOME and type(key) is int:
+            holder[key] = self.pick(_SOME[kind])
+        elif key in ("limits", "after", "at_most"):
+            value += self.make(key)
+        elif key in (*_ONE, *_CONDITIONS, "tenants", "auto", "properties", "incident_blocklist", "agents", "lock"):
+            holder[key] = self.make(key)
+        else:
+            return self.edited(files)
         return files
+
+    def _move(self, grants, index, files):
+        """To another role, to the other section, or to another name as well as its own or in place of it."""
+        roles, grant = [files["policy"], *files["roles"].values()], grants[index]
+        role, section = next((role, key) for role in roles for key in role if role[key] is grants)
+        name, body = copy.deepcopy(next(iter(grant.items()))) if type(grant) is dict else (grant, {})
+        change = self.pick(["role", "section", "name", "copy"])
+        if change == "role":
+            role = self.pick(roles)
+        elif change == "section":
+            section = "allowlist" if section == "writes" else "writes"
+            body = {key: body[key] for key in body if key not in ("auto", "approvers")}
+        else:
+            name = self.pick([*TOOLS[:3], self.pick([*TOOLS, "s.*", "s.x.*"])])
+        if change != "copy":
+            del grants[index]
+        role.setdefault(section, []).append({name: body} if body else name)
 
     def value(self, depth=0):
         kind = self.random.random()
@@ -159,17 +199,39 @@ class Maker:
             return [self.pick([item, item, self.value(depth + 1)]) for _ in range(self.pick([0, 1, 2, 3]))]
         if kind < 0.4 and depth < 2:
             return self.arguments(depth + 1)
-        return self.pick(SCALARS if kind < 0.8 else ADDRESSES + self.paths)
+        return self.pick(SCALARS if kind < 0.8 else URLS + EMAILS + self.paths)
 
     def arguments(self, depth=0):
         return {name: self.value(depth) for name in self.pick([["x"], ["x"], ["x"], ["y"], ["x", "y"], []])}
 
+    def near(self, c):
+        """A value at the edge of a loaded condition, on either side."""
+        ways = [lambda: self.pick([None, self.value(1)])]
+        edges = [edge + Decimal(step) for edge in (c.min, c.max) if edge is not None for step in (0, 0, -0.5, 0.5)]
+        lengths = [] if c.max_length is None else ["a" * c.max_length, "a" * (c.max_length + 1), [1] * c.max_length]
+        texts = {"matches": SCALARS[8:], "same_as": ["acme", "u1"], "under": self.paths, "host": URLS, "domain": EMAILS}
+        pools = [
+            edges,
+            lengths,
+            [*map(parse_json, sorted(c.one_of or ()))],
+            *(texts[k] for k in texts if getattr(c, k)),
+        ]
+        ways += [lambda pool=pool: self.pick(pool) for pool in pools if pool] * 4
+        ways += [lambda: [self.near(c.each) for _ in range(self.pick([0, 1, 1, 2]))]] * 4 * bool(c.each)
+        ways += [lambda: self.near_fields(c.fields)] * 4 * (c.fields is not None)
+        ways += [lambda r=r: [self.near(r.where)] * (r.count + self.pick([0, 1, 1])) for r in c.at_most] * 4
+        return self.pick(ways)()
+
+    def near_fields(self, fields):
+        found = {name: self.near(condition) for name, condition in fields.items() if self.chance(0.85)}
+        return self.arguments(1) | found if self.chance(0.2) else found
+
     def caller(self):
         pick = self.pick
         return {
-            "agent": pick(["bot1", "bot1", "bot2", None]),
-            "tenant": pick([None, None, "acme", "globex"]),
-            "user": pick([None, "u1", "op1"]),
+            "agent": pick(["bot1", "bot2", "bot1", "bot2", None]),
+            "tenant": pick([None, None, "acme", "acme", "globex"]),
+            "user": pick([None, "u1", "u1", "op1"]),
             "roles": pick([None, ROLES, self.some(ROLES)]),
         }
 
@@ -179,11 +241,10 @@ class Maker:
         return Source(f"{self.folder}/shutgate.yaml", json.dumps(policy).encode(), json.dumps(lock).encode())
 
 
-_ADDABLE = ["limits", "after", "auto", "approvers", "tenants"]
-
-
-def _slots(holder):
+def _slots(holder, kind=None):
+    """Every place in it, with the key that it stands under."""
     for key, value in holder.items() if type(holder) is dict else enumerate(holder):
-        yield holder, key
+        inner = key if type(holder) is dict else kind
+        yield holder, key, inner
         if type(value) in (dict, list):
-            yield from _slots(value)
+            yield from _slots(value, inner)

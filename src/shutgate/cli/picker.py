@@ -1,30 +1,19 @@
 """Lets a person pick which of a server's tools to grant."""
 
 import re
-import sys
 from collections.abc import Mapping
 
 import click
 
-from shutgate.cli.output import complain, say, table
+from shutgate.cli.output import say, table
 from shutgate.policy.lock import Pin
-from shutgate.policy.model import Server
-from shutgate.review.locking import Tools, live_tools
 from shutgate.review.names import looks_like_read, runs_anything
 from shutgate.review.starter import Section, summary
-from shutgate.text import listing
 
 _QUESTIONS: dict[Section, str] = {
     "allowlist": "Reads, which run with nobody asked",
     "writes": "Writes, which wait for your approval",
 }
-
-
-def list_tools(servers: Mapping[str, Server], folder: str, seconds: float) -> dict[str, Tools | str]:
-    """Says what it waits for, as a server may first have to be downloaded."""
-    if sys.stderr.isatty():
-        complain(f"Asking {listing(servers, 'and')} for tools (up to {seconds:g} seconds)...")
-    return live_tools(servers, folder, seconds)
 
 
 def pick(server: str, pins: Mapping[str, Pin]) -> dict[str, Section]:

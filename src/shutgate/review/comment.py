@@ -19,6 +19,11 @@ def headline(found: Sequence[Growth]) -> str:
     return f"Access {'has' if certain else 'may have'} grown: {', '.join(counts)}."
 
 
+def who_and_where(growth: Growth, file: str, quote: str = "") -> str:
+    where = f"{quote}{file}:{growth.line}{quote}" if growth.line else ""
+    return f"For {growth.who}. {where}".strip() if growth.who else where
+
+
 def spell_example(example: Example) -> str:
     call = f"{example.tool} {encode_json(example.args).decode()}".replace("`", "\\u0060")
     who = [
@@ -33,9 +38,8 @@ def spell_example(example: Example) -> str:
 def markdown(found: Sequence[Growth], file: str) -> list[str]:
     lines, room = [f"### Shutgate: {headline(found)}", ""], _LONGEST
     for shown, growth in enumerate(found):
-        facts = [f"For {growth.who}."] * bool(growth.who) + [f"`{file}:{growth.line}`"] * bool(growth.line)
         item = [f"- **{'Growth' if growth.certain else 'Possible growth'}:** {_escaped(growth.what)}"]
-        item += [f"  - {_escaped(' '.join(facts))}"] * bool(facts)
+        item += [f"  - {_escaped(facts)}"] if (facts := who_and_where(growth, file, "`")) else []
         item += [f"  - Example: {_escaped(spell_example(growth.example))}"] if growth.example else []
         room -= sum(len(line) + 1 for line in item)
         if room < 0:

@@ -7,6 +7,7 @@ import click
 from shutgate.audit.search import last_seq
 from shutgate.cli.invocation import FINDING, Invocation, command
 from shutgate.cli.output import emit, progress, say
+from shutgate.cli.servers import client_option
 from shutgate.policy.errors import Problem
 from shutgate.policy.expectations import failed_tests
 from shutgate.policy.source import shown_path
@@ -22,13 +23,7 @@ _MARKS = {"pass": ("[x]", "green"), "fail": ("[ ]", "red"), "unknown": ("[?]", "
 @command
 @click.option("--strict", is_flag=True, help="Exit with 1 on warnings too.")
 @click.option("--min-score", type=click.IntRange(0, 8), default=0, metavar="N", help="Exit with 1 below this score.")
-@click.option(
-    "--client",
-    "configs",
-    multiple=True,
-    type=click.Path(exists=True, dir_okay=False),
-    help="An MCP client's config to look through, besides the project's own. Repeatable.",
-)
+@client_option
 def check(invocation: Invocation, strict: bool, min_score: int, configs: tuple[str, ...]) -> int:
     """Find errors and common mistakes, run the policy's tests, and score its readiness."""
     policy, now = invocation.policy(), time.time()

@@ -9,7 +9,7 @@ from shutgate.cli.output import emit, say
 from shutgate.policy.diff import Growth, compare
 from shutgate.policy.errors import PolicyError
 from shutgate.policy.source import Source
-from shutgate.review.comment import headline, markdown, spell_example
+from shutgate.review.comment import headline, markdown, spell_example, who_and_where
 from shutgate.review.git import NoVersion, Version, find_version
 
 
@@ -49,8 +49,8 @@ def diff(invocation: Invocation, old: str, new: str | None, form: str) -> int:
 
 def _print(growth: Growth, file: str) -> None:
     say(f"{'+' if growth.certain else '? Possibly:'} {growth.what}", fg="red" if growth.certain else "yellow")
-    if facts := [f"For {growth.who}."] * bool(growth.who) + [f"{file}:{growth.line}"] * bool(growth.line):
-        say(f"  {' '.join(facts)}", dim=True)
+    if facts := who_and_where(growth, file):
+        say(f"  {facts}", dim=True)
     if growth.example:
         say(f"  Example: {spell_example(growth.example)}")
     say()

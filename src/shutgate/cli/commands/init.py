@@ -9,7 +9,8 @@ from msgspec.structs import replace
 
 from shutgate.cli.invocation import FINDING, Failure, Invocation, caller_options, command
 from shutgate.cli.output import emit, say
-from shutgate.cli.picker import list_tools, pick
+from shutgate.cli.picker import pick
+from shutgate.cli.servers import list_tools
 from shutgate.policy.errors import PolicyError
 from shutgate.policy.evaluator import Policy
 from shutgate.policy.lock import Lock, Pin
@@ -135,10 +136,11 @@ def _create(
         picked |= pick(server, pins)
     reads = {tool for tool, section in picked.items() if section == "allowlist"}
     pinned = {s: {n: replace(pin, read=f"{s}.{n}" in reads) for n, pin in pins.items()} for s, pins in offers.items()}
-    source = Source(os.path.abspath(path), first_policy(servers, tools, picked).encode(), Lock(servers=pinned).dump())
+    lock = Lock(servers=pinned)
+    source = Source(os.path.abspath(path), first_policy(servers, tools, picked).encode(), lock.dump())
     Policy(source)  # never write what does not load
     write_file(path, source.policy, replace=False)
-    locking.save_lock(source.path, Lock(servers=pinned), None)
+    locking.save_lock(source.path, lock, None)
     report.written, report.granted = [path, lock_path(path)], sorted(picked)
 
 

@@ -6,7 +6,7 @@ import click
 
 from shutgate.cli.invocation import FINDING, Failure, Invocation, command
 from shutgate.cli.output import complain, emit, json_line, say
-from shutgate.cli.picker import list_tools
+from shutgate.cli.servers import client_option, list_tools
 from shutgate.policy.evaluator import Policy
 from shutgate.policy.lock import Lock, Pin
 from shutgate.policy.source import lock_path, shown_path
@@ -38,13 +38,7 @@ _HEADINGS = {
 )
 @click.option("--forget", multiple=True, metavar="NAME", help="Drop its pin and its mark, so that it is unreviewed.")
 @click.option("--all", "everything", is_flag=True, help="Also show, and ask about, new tools that are not granted.")
-@click.option(
-    "--client",
-    "configs",
-    multiple=True,
-    type=click.Path(exists=True, dir_okay=False),
-    help="An MCP client's config that holds a server's secrets, besides the project's own. Repeatable.",
-)
+@client_option
 @click.option("--timeout", type=click.FloatRange(0, min_open=True), default=60, help="Seconds to wait for a server.")
 def lock(
     invocation: Invocation,
@@ -64,6 +58,8 @@ def lock(
     """
     policy = invocation.policy()
     listed = _listed(policy, servers, files, configs, timeout)
+    if not everything:
+        _check_names(policy, listed.keys() - {name.partition(".")[0] for name in (*accept, *accept_read)})
     unreachable = {name: tools for name, tools in listed.items() if isinstance(tools, str)}
     offers = {name: locking.pins_of(tools) for name, tools in listed.items() if not isinstance(tools, str)}
     for problem in unreachable.values():
@@ -115,6 +111,15 @@ def _listed(
     clients = Clients.of(policy.source.folder, configs)
     live = {name: locking.supplied(server, clients.values(name, policy.source.path)) for name, server in live.items()}
     return saved | list_tools(live, policy.source.folder, timeout)
+
+
+def _check_names(policy: Policy, servers: set[str]) -> None:
+    """Under a misspelt name a server's tools are all new and none is granted, which would pass for all being well."""
+    granted = (grant.name.partition(".")[0] for _, grant in policy.rules.grants() if "." in grant.name)
+    known = {*policy.rules.servers, *policy.lock.servers, *granted}
+    for name in sorted(servers - known):
+        if guess := did_you_mean(name, known):
+            raise Failure(f"`{name}` is in neither the policy nor the lock. {guess} If it is new, add --all.")
 
 
 def _compare(policy: Policy, lock: Lock, offers: _Offers) -> list[Comparison]:

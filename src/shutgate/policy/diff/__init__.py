@@ -11,7 +11,7 @@ from shutgate.policy.diff.unknown import unknown_growth
 from shutgate.policy.evaluator import Policy
 from shutgate.policy.source import Source, read_rules
 
-__all__ = ["Example", "Growth", "compare"]
+__all__ = ["Example", "Growth", "compare", "policy_growth"]
 
 
 class _Placeholders(dict[str, str]):
@@ -27,7 +27,15 @@ def compare(before: Source, after: Source, now: float) -> list[Growth]:
     Both are read as if they stood in the new one's folder, and with no variable set, so that only the files differ.
     """
     old, new = Policy(replace(before, path=after.path), environ={}), Policy(after, environ={})
-    found = [
+    found = policy_growth(old, new, now)
+    if old.rules.routes and new.rules.routes:
+        found += variable_growth(*(read_rules(policy.source, _Placeholders())[0] for policy in (old, new)))
+    return found
+
+
+def policy_growth(old: Policy, new: Policy, now: float) -> list[Growth]:
+    """Between policies of one folder, with their variables as they were resolved."""
+    return [
         *access_growth(old, new, now),
         *caller_growth(old.rules, new.rules),
         *lock_growth(old, new),
@@ -38,6 +46,3 @@ def compare(before: Source, after: Source, now: float) -> list[Growth]:
         *alert_growth(old.rules.alerts, new.rules.alerts),
         *unknown_growth(old, new),
     ]
-    if old.rules.routes and new.rules.routes:
-        found += variable_growth(*(read_rules(policy.source, _Placeholders())[0] for policy in (old, new)))
-    return found
