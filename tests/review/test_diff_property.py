@@ -18,6 +18,7 @@ from shutgate.policy.diff.conditions import Prover
 from tests.rigs.policies import NOW, TOOLS, Maker
 
 ROUNDS = int(os.environ.get("SHUTGATE_TEST_DIFF_ROUNDS", 1))
+pytestmark = pytest.mark.timeout(120 * ROUNDS)
 DAY = 86400
 RANK = {"deny": 0, "approval_required": 1, "allow": 2}
 # Features that matter only together, and so would seldom meet by chance.
