@@ -40,7 +40,8 @@ def draw(suites: dict[str, Any]) -> str:
                 f'<text x="{LABEL_WIDTH + length + 6:.0f}" y="{y}">{value:{",.0f" if value >= 100 else ".3g"}}</text>',
             ]
         y += 8
-    head = f'<svg xmlns="http://www.w3.org/2000/svg" viewBox="0 0 {WIDTH} {y + 12}" font-family="sans-serif" font-size="13">'
+    font = 'font-family="sans-serif" font-size="13"'
+    head = f'<svg xmlns="http://www.w3.org/2000/svg" viewBox="0 0 {WIDTH} {y + 12}" {font}>'
     return "\n".join([head, '<rect width="100%" height="100%" fill="white"/>', *parts, "</svg>"])
 
 

@@ -36,6 +36,7 @@ class Particulars(TypedDict, total=False):
     resume: str | None  # the token of a paused call, which this one continues
     or_afresh: bool  # if no call is paused under that token, this is a new one
     problem: str | None  # the request could not be read, and is to be denied and recorded as `invalid_request`
+    unsent: str | None  # why it cannot be sent: if nothing else stops it, it is denied and uses nothing up
     feature: bool  # what is called is an MCP server's resource, prompt or sampling
 
 
@@ -52,6 +53,7 @@ class Call:
         resume: str | None = None,
         or_afresh: bool = False,
         problem: str | None = None,
+        unsent: str | None = None,
         feature: bool = False,
     ) -> None:
         self.keeper = keeper
@@ -62,6 +64,7 @@ class Call:
         self._fingerprint = fingerprint
         self._resume = resume
         self._or_afresh = or_afresh
+        self._unsent = None if unsent is None else deny("server_unavailable", unsent)
         self._feature = feature
         self.resumed = False
         self._unusable = context.invalid if problem is None else refuse("invalid_request", problem)
@@ -138,6 +141,8 @@ class Call:
             if isinstance(left, Decision):
                 return left
             options = left
+        if self._unsent is not None:
+            return self._unsent
         option, decision = options[0], options[0].decision
         if decision.outcome == "approval_required":
             option, decision = self._consult_approvals(tx, options)
@@ -185,6 +190,8 @@ class Call:
 
     def _continue(self, tx: Transaction) -> Decision | None:
         """A paused call goes on once, if the policy still permits it. It has been counted and approved already."""
+        if self._unsent is not None:
+            return self._unsent
         key, option = self._key(self._resume), self._verdict.options[0]
         tx.lock(key)
         rows = tx.rows("SELECT approval_id FROM resumptions WHERE key = ? AND expires > ?", (key, tx.now))

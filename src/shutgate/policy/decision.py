@@ -21,6 +21,7 @@ Reason = Literal[
     "limit_exceeded",
     "approval_rejected",
     "audit_unavailable",
+    "server_unavailable",
     "route_not_allowed",
     "field_not_allowed",
     "secret_missing",
