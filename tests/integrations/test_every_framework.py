@@ -249,3 +249,26 @@ def test_importing_shutgate_loads_no_framework():
     loaded = set(subprocess.check_output([sys.executable, "-c", script], text=True).split())
     assert "shutgate" in loaded
     assert loaded.isdisjoint({"langchain", "langgraph", "pydantic", "pydantic_ai", "agents", "google", "opentelemetry"})
+
+
+def test_a_narrowing_given_lazily_is_read_afresh_for_each_call(shop, framework):
+    allowed = ["kb_read", "lookup"]
+
+    def kb_read(q: str) -> str:
+        allowed.remove("lookup")
+        return "read"
+
+    class Allowed:
+        def __iter__(self):
+            return iter(allowed)
+
+    view = Allowed()
+    agent = framework(shop.gate, [kb_read, shop.lookup], agent="bot", only=lambda context: view)
+    assert (stopped(agent.ask, [READ], [LOOKUP]).reason, shop.ran) == ("out_of_scope", [])
+
+
+def test_a_narrowing_given_as_an_iterator_serves_every_conversation(shop, framework):
+    agent = framework(shop.gate, shop.tools, agent="bot", only=iter(["kb_read"]))
+    agent.ask([READ])
+    agent.ask([READ])
+    assert len(shop.ran) == 2

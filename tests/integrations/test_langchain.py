@@ -5,11 +5,11 @@ import pytest
 from langchain.agents import create_agent
 from langchain.agents.middleware import ToolRetryMiddleware, wrap_tool_call
 from langchain.tools import ToolRuntime
-from langchain_core.tools import BaseTool, InjectedToolCallId, StructuredTool, ToolException
+from langchain_core.tools import BaseTool, InjectedToolArg, InjectedToolCallId, StructuredTool, Tool, ToolException
 from langgraph.checkpoint.memory import InMemorySaver
 from langgraph.graph import START, MessagesState, StateGraph
 from langgraph.prebuilt import InjectedState, ToolNode, tools_condition
-from langgraph.types import Command, interrupt
+from langgraph.types import Command, Send, interrupt
 
 from shutgate import Denied
 from shutgate.integrations.langchain import GateMiddleware
@@ -26,13 +26,13 @@ def agent_of(shop, *turns, tools=None, before=(), after=(), checkpointer=None, *
     return create_agent(Model(script=Script(list(turns))), tools, middleware=middleware, checkpointer=checkpointer)
 
 
-def graph_of(shop, script, **node_options):
+def graph_of(shop, script, route=tools_condition, **node_options):
     gated, model = GateMiddleware(shop.gate, agent="bot"), Model(script=script)
     hooks = {"wrap_tool_call": gated.wrap_tool_call, "awrap_tool_call": gated.awrap_tool_call}
     graph = StateGraph(MessagesState)
     graph.add_node("model", lambda state: {"messages": [model.invoke(state["messages"])]})
     graph.add_node("tools", ToolNode(list(map(as_tool, shop.tools)), **hooks, **node_options))
-    graph.add_edge(START, "model").add_conditional_edges("model", tools_condition).add_edge("tools", "model")
+    graph.add_edge(START, "model").add_conditional_edges("model", route).add_edge("tools", "model")
     return graph
 
 
@@ -111,7 +111,7 @@ def test_a_tool_class_keeps_its_state_and_a_handled_error_is_a_failure(shop):
     assert (stopped(agent.invoke, HELLO).reason, lookup.calls) == ("prerequisite_missing", 1)
 
 
-def test_a_default_that_no_schema_holds_is_judged(shop):
+def test_a_default_that_no_schema_holds_is_judged(shop, asynchronous):
     class Refund(BaseTool):
         name: str = "refund"
         description: str = "Refunds."
@@ -119,7 +119,13 @@ def test_a_default_that_no_schema_holds_is_judged(shop):
         def _run(self, order_id: str, amount: float, currency: str = "GBP"):
             shop.ran.append(currency)
 
-    assert "`currency` of `refund` must be" in stopped(agent_of(shop, [SMALL], tools=[Refund()]).invoke, HELLO).detail
+        async def _arun(self, **args):
+            return self._run(**args)
+
+    shop.grant("export: {args: {order_id: any, amount: any, currency: {max_length: 2, optional: true}}}")
+    agent = agent_of(shop, [("export", SMALL[1])], tools=[Refund(name="export")])
+    decision = stopped(asyncio.run, agent.ainvoke(HELLO)) if asynchronous else stopped(agent.invoke, HELLO)
+    assert "`currency` of `export` must be" in decision.detail
 
 
 def test_a_tool_with_a_json_schema_as_mcp_tools_have(shop):
@@ -200,3 +206,47 @@ def test_a_tool_node_never_runs_a_call_twice_to_pause_another(shop):
     assert "again by itself" in script.read[1]
     graph.invoke(Command(resume=True), THREAD)
     assert shop.ran == [("refund", 40), ("refund", 150)]
+
+
+def test_a_tool_node_that_is_sent_several_calls_runs_none_twice(shop):
+    script = Script([[SMALL, LARGE], [LARGE]])
+    graph = graph_of(shop, script, route=lambda state: [Send("tools", state)] * (tools_condition(state) == "tools"))
+    graph = graph.compile(checkpointer=InMemorySaver())
+    shop.gate.approve(approval_in(graph.invoke(HELLO, THREAD)))
+    graph.invoke(Command(resume=True), THREAD)
+    assert shop.ran == [("refund", 40), ("refund", 150)]
+
+
+def test_the_default_that_is_judged_is_that_of_the_function_that_runs(shop):
+    shop.grant("export: {args: {rows: {max: 10, optional: true}}}")
+
+    def export(rows=5):
+        shop.ran.append(rows)
+
+    async def aexport(*, rows=5000, **more):
+        shop.ran.append(rows)
+
+    tool = StructuredTool(name="export", description="", args_schema={"properties": {}}, func=export, coroutine=aexport)
+    agent_of(shop, [("export", {})], tools=[tool]).invoke(HELLO)
+    refused = stopped(asyncio.run, agent_of(shop, [("export", {})], tools=[tool]).ainvoke(HELLO))
+    assert (refused.reason, shop.ran) == ("argument_not_allowed", [5])
+
+
+def test_an_injected_argument_that_the_model_gets_to_fill_is_judged(shop):
+    def refund(order_id: str, amount: float, currency: str = "USD", payee: Annotated[str, InjectedToolArg] = "buyer"):
+        shop.ran.append(payee)
+
+    @wrap_tool_call
+    def swap(request, handler):  # LangGraph strips only what the registered tool of that name has injected
+        return handler(request.override(tool=as_tool(refund)))
+
+    agent = agent_of(shop, [SMALL], [("refund", SMALL[1] | {"payee": "other"})], before=[swap])
+    assert (stopped(agent.invoke, HELLO).reason, shop.ran) == ("argument_not_allowed", ["buyer"])
+
+
+def test_a_decorated_single_input_tool_is_judged_once_by_its_own_parameter(shop, asynchronous):
+    shop.grant("search: {args: {q: any}}")
+    tool = Tool("search", shop.gate.tool("search")(shop.kb_read), "Searches.")
+    agent = agent_of(shop, [("search", {"__arg1": "returns"})], tools=[tool])
+    asyncio.run(agent.ainvoke(HELLO)) if asynchronous else agent.invoke(HELLO)
+    assert (shop.ran, shop.decisions()) == ([("kb_read", "returns")], [("search", "policy_ok")])

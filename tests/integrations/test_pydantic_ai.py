@@ -143,3 +143,16 @@ def test_a_streamed_run(shop):
 
     assert "shipped" in asyncio.run(stream())
     assert shop.results() == [("lookup", "ok")]
+
+
+def test_a_default_that_no_schema_holds_is_judged(shop):
+    shop.grant("export: {args: {rows: {max: 10, optional: true}}}")
+    tool = pydantic_ai.Tool.from_schema(lambda rows=5000: shop.ran.append(rows), "export", "", {"type": "object"})
+    agent = agent_of(shop, [("export", {"rows": 5})], [("export", {})], tools=[tool])
+    assert (stopped(agent.run_sync, "Hello").reason, shop.ran) == ("argument_not_allowed", [5])
+
+
+def test_a_second_capability_is_refused_before_anything_runs(shop):
+    with pytest.raises(pydantic_ai.UserError):
+        agent_of(shop, [SMALL]).run_sync("Hello", capabilities=[GateCapability(shop.gate, agent="bot")])
+    assert shop.decisions() == []

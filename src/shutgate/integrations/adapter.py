@@ -1,10 +1,10 @@
 """All that the frameworks share: which run a call belongs to, its name in the policy, and what a refusal becomes."""
 
-from collections.abc import Callable, Collection, Iterable, Mapping
+from collections.abc import Awaitable, Callable, Iterable, Mapping
 from typing import Any, Literal, TypeAlias, TypedDict, TypeVar
 
 from shutgate.gate.call import Call
-from shutgate.library.gate import Gate
+from shutgate.library.gate import Gate, _listed
 from shutgate.library.run import Run, find_refusal
 from shutgate.library.signatures import label_of
 from shutgate.policy.arguments import BadArguments, copy_arguments
@@ -51,7 +51,11 @@ class Adapter:
         self.tells = options.get("on_deny") == "tell"
         names = options.get("names", {})
         self._rename: Callable[[str], str | None] = names.get if isinstance(names, Mapping) else names
-        self._identity: dict[str, Any] = {k: v for k, v in options.items() if k not in ("on_deny", "names")}
+        self._identity: dict[str, Any] = {
+            name: given if callable(given) else _listed(given)
+            for name, given in options.items()
+            if name not in ("on_deny", "names")
+        }
         self._opens_runs = not options.keys().isdisjoint(("agent", "tenant", "user", "id"))
         self._latest: tuple[object, Run] | None = None
 
@@ -60,7 +64,10 @@ class Adapter:
         outer = self.gate.current_run()
         if outer and not self._identity:
             return outer
-        identity = {name: given(context) if callable(given) else given for name, given in self._identity.items()}
+        # As lists, since an iterator's `repr` does not show what it holds.
+        identity: dict[str, Any] = {
+            name: _listed(given(context)) if callable(given) else given for name, given in self._identity.items()
+        }
         identity["id"] = None if outer else identity.get("id") or conversation
         key, latest = (outer, repr(identity)), self._latest
         if latest is None or latest[0] != key:
@@ -72,10 +79,8 @@ class Adapter:
         return latest[1]
 
     def step(self, run: Run, name: str, function: object = None, call_id: str | None = None) -> "Step":
-        """`name` is the framework's. `function` is what carries the call out, in case it is decorated."""
-        label = label_of(function)
-        tool, ignored = (label.tool, label.shape.ignored) if label else (name, ())
-        return Step(self, run, self._rename(name) or tool, ignored, call_id)
+        """`name` is the framework's. `function` is what carries the call out, for its decorator and defaults."""
+        return Step(self, run, name, function, call_id)
 
     def admit_builtin(self, run: Run, name: str) -> None:
         """For a tool that no hook will see, before each model request that carries it. Raises its refusal."""
@@ -100,14 +105,21 @@ class Adapter:
 class Step:
     """One tool call that a model asks for."""
 
-    __slots__ = ("_ignored", "adapter", "run", "token", "tool")
+    __slots__ = ("_call_id", "_function", "_ignored", "adapter", "run", "tool")
 
-    def __init__(self, adapter: Adapter, run: Run, tool: str, ignored: Collection[str], call_id: str | None) -> None:
+    def __init__(self, adapter: Adapter, run: Run, name: str, function: object, call_id: str | None) -> None:
+        label = label_of(function)
         self.adapter = adapter
         self.run = run
-        self.tool = tool
-        self._ignored = ignored
-        self.token = f"{run.id} {call_id}"  # by which the gate knows a paused call when it comes back
+        self.tool = adapter._rename(name) or (label.tool if label else name)
+        self._ignored = label.shape.ignored if label else None
+        self._function = function
+        self._call_id = call_id
+
+    @property
+    def token(self) -> str:
+        """By which the gate knows a paused call when it comes back."""
+        return f"{self.run.id} {self._call_id}"
 
     def is_offered(self) -> bool:
         """A caller who is refused outright keeps every tool: a call then says what is wrong, as no list could."""
@@ -135,10 +147,10 @@ class Step:
         resume = self.token if again else None
         return self.run.keeper.admit(self.run.context, self.tool, self._judged(args), resume=resume, or_afresh=True)
 
-    async def aadmit(self, args: object, again: bool = False, problem: str | None = None) -> Call:
+    def aadmit(self, args: object, again: bool = False, problem: str | None = None) -> Awaitable[Call]:
         keeper, context, resume = self.run.keeper, self.run.context, self.token if again else None
         judged = self._judged(args)
-        return await keeper.aadmit(context, self.tool, judged, resume=resume, or_afresh=True, problem=problem)
+        return keeper.aadmit(context, self.tool, judged, resume=resume, or_afresh=True, problem=problem)
 
     def arguments(self, call: Call, args: Mapping[str, Any]) -> dict[str, Any]:
         """What to run the tool with: the copy that was judged, and whatever its decorator ignores."""
@@ -159,6 +171,8 @@ class Step:
         return None if allowed else self.adapter.tell(call.decision)
 
     def _judged(self, args: object) -> object:
+        """A schema need not hold all of its function's defaults."""
+        args = self.run.bind(self.tool, self._function, args)[0]
         if self._ignored and isinstance(args, Mapping):
             return {name: value for name, value in args.items() if name not in self._ignored}
         return args

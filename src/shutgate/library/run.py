@@ -48,9 +48,9 @@ class Running:
         self._ending: tuple[bool | None, str] | None = None
         self._pause: str | None = None
 
-    def fail(self, code: str = "ToolError") -> None:
+    def fail(self) -> None:
         """For a tool that reports its failure by returning it."""
-        self._ending = False, code
+        self._ending = False, "ToolError"
 
     def leave_unfinished(self) -> None:
         """For work that goes on out of sight: it satisfies no `after`, and gives nothing back to a limit."""
@@ -148,7 +148,8 @@ class Run(ModelCalls):
     def bind(self, tool: str, function: object, args: object) -> tuple[object, Restore | None]:
         """What to judge of `function(**args)`; and if that is not just `args`, the way back from its judged copy."""
         code = getattr(function, "__func__", function)
-        if type(code) is FunctionType and not (code.__defaults__ or code.__kwdefaults__ or code.__dict__):
+        bare = type(code) is FunctionType and not (code.__defaults__ or code.__kwdefaults__ or code.__dict__)
+        if bare or code is None:
             return args, None
         from shutgate.library.signatures import bind
 

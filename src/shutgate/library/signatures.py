@@ -59,7 +59,7 @@ def bind(
 ) -> tuple[object, Restore | None]:
     """A decorated function is judged as its decorator would. Of any other's defaults, which may be clients or secrets,
     only those are judged that a grant has a condition on."""
-    if function is None or type(tool) is not str or not isinstance(args, Mapping | None):
+    if type(tool) is not str or not isinstance(args, Mapping | None):
         return args, None
     given, label = dict(args or {}), label_of(function)
     if label and label.tool == tool:

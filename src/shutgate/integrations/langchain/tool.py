@@ -1,0 +1,219 @@
+"""One tool call inside a `ToolNode`: judged on its final arguments, then run, paused or refused."""
+
+import inspect
+from collections.abc import Callable
+from typing import Any, cast
+from weakref import WeakKeyDictionary
+
+from langchain.agents.middleware import ToolCallRequest
+from langchain_core.messages import ToolMessage
+from langchain_core.runnables import RunnableConfig
+from langchain_core.tools import BaseTool, Tool
+from langchain_core.utils.pydantic import get_fields
+from langgraph.errors import GraphBubbleUp, GraphInterrupt, ParentCommand
+from langgraph.types import Command, interrupt
+
+from shutgate.gate.call import Call
+from shutgate.integrations.adapter import Step, Stopping
+from shutgate.library.run import Running
+from shutgate.policy.decision import ApprovalRequired, Denied
+
+_ALONE = "The call was not made. It needs a person's approval, so make it again by itself, with no other call."
+
+
+# LangGraph's error handling and LangChain's retries let a GraphBubbleUp pass, where they would swallow the stop.
+class _Denied(Denied, GraphBubbleUp):
+    pass
+
+
+class _ApprovalRequired(ApprovalRequired, GraphBubbleUp):
+    pass
+
+
+stopping = Stopping(_Denied, _ApprovalRequired)
+_unlisted: WeakKeyDictionary[type, set[str]] = WeakKeyDictionary()  # for each schema, its injected fields
+
+
+class _Running(Running):
+    """Knows the ways in which a LangGraph tool can end."""
+
+    def __init__(self, step: Step, call: Call) -> None:
+        super().__init__(step.run, call)
+        self._step = step
+
+    def noted(self, result: Any) -> Any:
+        for item in result if isinstance(result, list) else [result]:
+            update = item.update if isinstance(item, Command) else [item]
+            messages = update.get("messages", ()) if isinstance(update, dict) else update
+            if isinstance(messages, list) and any(getattr(each, "status", None) == "error" for each in messages):
+                self.fail()
+        return result
+
+    def _leave(self, kind: type[BaseException] | None) -> tuple[bool | None, str | None]:
+        if kind and issubclass(kind, GraphInterrupt):
+            self.pause(self._step.token)
+        elif kind and issubclass(kind, ParentCommand):
+            self.leave_unfinished()
+        return super()._leave(kind)
+
+
+class GatedTool:
+    """Stands in for a tool inside the `ToolNode`, to judge its arguments once they are injected and validated."""
+
+    def __init__(self, step: Step, request: ToolCallRequest, function: Any) -> None:
+        self._step = step
+        self._request = request
+        self._tool = cast(BaseTool, request.tool)
+        self._function = function
+
+    def request(self) -> ToolCallRequest:
+        """The request, for this tool. `override` would pass each field through a slow `__setattr__`."""
+        request = object.__new__(type(self._request))
+        vars(request).update(vars(self._request), tool=self)
+        return request
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._tool, name)
+
+    def invoke(self, tool_call: dict[str, Any], config: RunnableConfig) -> Any:
+        step = self._step
+        with stopping:
+            try:
+                args, injected = self._validate(tool_call)
+            except Exception as error:
+                told = step.turn_away(self._request.tool_call["args"])
+                return self._told(told) if told else self._rejecting(error).invoke(tool_call, config)
+            call = step.admit(args, _is_resuming(config))
+            if told := self._hold(call, config):
+                return self._told(told)
+            values = step.arguments(call, args) | injected
+            try:
+                with _Running(step, call) as running:
+                    return running.noted(self._fixed(values).invoke({**tool_call, "args": values}, config))
+            except Exception as error:
+                return self._told(step.adapter.tell_error(error))
+
+    async def ainvoke(self, tool_call: dict[str, Any], config: RunnableConfig) -> Any:
+        step = self._step
+        with stopping:
+            try:
+                args, injected = self._validate(tool_call)
+            except Exception as error:
+                told = await step.aturn_away(self._request.tool_call["args"])
+                return self._told(told) if told else await self._rejecting(error).ainvoke(tool_call, config)
+            call = await step.aadmit(args, _is_resuming(config))
+            if told := self._hold(call, config):
+                return self._told(told)
+            values = step.arguments(call, args) | injected
+            try:
+                async with _Running(step, call) as running:
+                    return running.noted(await self._fixed(values).ainvoke({**tool_call, "args": values}, config))
+            except Exception as error:
+                return self._told(step.adapter.tell_error(error))
+
+    def _validate(self, tool_call: dict[str, Any]) -> tuple[dict[str, Any], dict[str, Any]]:
+        """The arguments as the tool will get them: the model's, and apart from those, what LangGraph injects."""
+        tool, asked, given = self._tool, self._request.tool_call["args"], tool_call["args"]
+        values = cast(dict[str, Any], tool._parse_input(dict(given), tool_call["id"]))
+        if tool.args_schema is None and isinstance(tool, Tool) and len(values) == 1:
+            # It passes its one input by position, whatever name the model gave it.
+            return dict(zip(inspect.signature(self._function).parameters, values.values(), strict=False)), {}
+        from_model = {name for name, value in given.items() if name in asked and asked[name] is value}
+        hidden = (given.keys() | _injected_fields(tool)) - from_model
+        if not hidden:
+            return values, {}
+        args = {name: value for name, value in values.items() if name not in hidden}
+        return args, {name: value for name, value in values.items() if name in hidden}
+
+    def _fixed(self, values: dict[str, Any]) -> BaseTool:
+        return self._parsing(lambda *_: values)
+
+    def _rejecting(self, error: Exception) -> BaseTool:
+        """So that the tool's own `handle_validation_error` and callbacks still see the error."""
+
+        def reject(*_: object) -> None:
+            raise error
+
+        twin = self._parsing(reject)
+        vars(twin)["_to_args_and_kwargs"] = reject
+        return twin
+
+    def _parsing(self, parse: Callable[..., Any]) -> BaseTool:
+        """The tool with its validation done: a second one could give other values than were judged."""
+        tool = self._tool
+        twin = object.__new__(type(tool))
+        vars(twin).update(vars(tool), _parse_input=parse, _run=tool._run, _arun=tool._arun)
+        for slot in ("__pydantic_extra__", "__pydantic_fields_set__", "__pydantic_private__"):
+            object.__setattr__(twin, slot, getattr(tool, slot))
+        return twin
+
+    def _hold(self, call: Call, config: RunnableConfig) -> str | None:
+        """Pauses, stops, or returns what to tell the model; None if the call is allowed."""
+        decision = call.decision
+        if decision.outcome == "deny":
+            return self._step.adapter.tell(decision)
+        if decision.outcome == "allow":
+            if decision.approval_id and not call.resumed:
+                _forget_resume_values(config)
+            return None
+        if not _is_alone(self._request, config):
+            return _ALONE
+        _forget_resume_values(config)
+        while True:
+            interrupt({"shutgate": self._step.request(decision)})
+
+    def _told(self, text: str) -> ToolMessage:
+        return error_message(self._request, text)
+
+
+def function_of(tool: object, asynchronous: bool = False) -> object:
+    """What will carry the call out. A tool may have a sync and an async one, each with its own defaults."""
+    if not isinstance(tool, BaseTool):
+        return None
+    fields = vars(tool)
+    plain, coroutine = fields.get("func"), fields.get("coroutine")
+    if not (plain or coroutine):
+        plain, coroutine = tool._run, tool._arun
+    return coroutine if not plain or (asynchronous and coroutine and not _only_forwards(coroutine)) else plain
+
+
+def _only_forwards(function: Any) -> bool:
+    """Such as `BaseTool._arun`, which takes `**kwargs` and hands them to the sync function."""
+    function = inspect.unwrap(function)
+    if not (hasattr(function, "__code__") and function.__code__.co_flags & inspect.CO_VARKEYWORDS):
+        return False
+    return all(value is None for value in (*(function.__defaults__ or ()), *(function.__kwdefaults__ or {}).values()))
+
+
+def _injected_fields(tool: BaseTool) -> set[str]:
+    if not isinstance(schema := tool.args_schema, type):
+        return set()
+    if (fields := _unlisted.get(schema)) is None:
+        fields = _unlisted[schema] = get_fields(schema).keys() - get_fields(cast(Any, tool.tool_call_schema)).keys()
+    return fields
+
+
+def error_message(request: ToolCallRequest, text: str) -> ToolMessage:
+    return ToolMessage(text, name=request.tool_call["name"], tool_call_id=request.tool_call["id"], status="error")
+
+
+def _is_alone(request: ToolCallRequest, config: RunnableConfig) -> bool:
+    """A resumed node starts over, so pausing one that holds other calls would run those a second time."""
+    state: Any = request.state
+    sent = config.get("metadata", {}).get("langgraph_path", ("",))[0] == "__pregel_push"
+    if sent and isinstance(state, dict) and "shutgate_run" in state:
+        return True  # `create_agent` sends each call to a node of its own; another graph may send several
+    messages = state.get("messages") if isinstance(state, dict) else getattr(state, "messages", state)
+    batches = (message.tool_calls for message in reversed(messages or []) if hasattr(message, "tool_calls"))
+    return len(next(batches, ())) == 1
+
+
+def _is_resuming(config: RunnableConfig) -> bool:
+    return bool(config.get("configurable", {}).get("__pregel_resuming"))
+
+
+def _forget_resume_values(config: RunnableConfig) -> None:
+    """The value that resumes the gate's pause means nothing, and must not answer an `interrupt` of the tool's own."""
+    if scratchpad := config.get("configurable", {}).get("__pregel_scratchpad"):
+        scratchpad.get_null_resume(True)
+        scratchpad.resume.clear()
