@@ -204,3 +204,10 @@ def test_trouble_with_the_account_stops_the_batch_and_it_resumes(routes, status,
     assert len(routes.main.received) == 1
     routes.main.answer = Call.succeed
     assert project.json(*BATCH)["succeeded"] == 10
+
+
+def test_an_error_under_200_is_a_failed_line(routes):
+    project = prepare(routes, 2)
+    routes.main.fail(200)
+    assert project.json(*BATCH, code=1)["failed"] == 2
+    assert [answer["response"]["status_code"] for answer in answers(project)] == [502, 502]

@@ -12,6 +12,8 @@ from tests.rigs.routes import HELLO
 
 OPENAI, ANTHROPIC = {"base_url": "https://api.openai.com/v1"}, {"base_url": "https://api.anthropic.com"}
 NOW = 1_798_000_000
+AUDIO = {"type": "input_audio", "input_audio": {"data": "AAAA", "format": "mp3"}}
+PDF = "data:application/pdf;base64,AAAA"
 
 
 @pytest.fixture
@@ -58,6 +60,7 @@ def test_a_field_off_the_allowlist_is_refused_by_name(plan, field):
         ("responses", {"tools": [{"type": "namespace", "tools": [{"type": "web_search"}]}]}),
         ("responses", {"input": [{"type": "additional_tools", "tools": [{"type": "mcp"}]}]}),
         ("responses", {"background": True}),
+        ("responses", {"prompt": {"id": "pmpt_with_web_search"}}),
         ("messages", {"tools": [{"type": "web_fetch_20250910", "name": "web_fetch"}]}),
         ("chat", {"tools": [{"type": ["function"]}]}),
         ("chat", {"web_search_options": {}}),
@@ -69,13 +72,46 @@ def test_third_parties_and_dearer_tiers_are_refused(plan, api, body):
 
 
 def test_a_hosted_tool_or_a_beta_can_be_allowed(plan):
-    search = {"input": "x", "tools": [{"type": "web_search"}]}
-    assert reason(plan(search, "responses", allow_fields=["tools.web_search"])) == "cost_unbounded"
-    assert reason(plan(search, "responses", allow_fields=["tools.web_search"], max_input_tokens=9000)) is None
+    search = {"input": "x", "tools": [{"type": "mcp"}]}
+    assert reason(plan(search, "responses", allow_fields=["tools.mcp"])) == "cost_unbounded"
+    assert reason(plan(search, "responses", allow_fields=["tools.mcp"], max_input_tokens=9000)) is None
     betas = "interleaved-thinking-2025-05-14, mcp-client-2025-11-20"
     assert "`anthropic-beta.mcp-client-2025-11-20`" in plan(HELLO, "messages", betas=betas).detail
     allowed = plan(HELLO, "messages", betas=betas, allow_fields=["anthropic-beta.mcp-client-2025-11-20"])
     assert allowed.shaped.headers["anthropic-beta"] == betas.replace(" ", "")
+
+
+@pytest.mark.parametrize(
+    ("api", "body", "field"),
+    [
+        ("responses", {"tools": [{"type": "web_search"}, {"type": "mcp"}]}, "tools.web_search"),
+        ("responses", {"tools": [{"type": "image_generation"}]}, "tools.image_generation"),
+        ("messages", {"tools": [{"type": "code_execution_20250825"}]}, "tools.code_execution_20250825"),
+        ("chat", {"web_search_options": {}}, "web_search_options"),
+        ("chat", {"plugins": [{"id": "web"}]}, "plugins"),
+    ],
+)
+def test_fees_that_no_price_covers_are_refused_on_a_metered_route(plan, api, body, field):
+    route = {"allow_fields": [field, "tools.mcp"], "max_input_tokens": 9000}
+    for refused in (plan(body, api, **route), plan({}, api, set_fields=body, **route)):
+        assert (refused.reason, f"`{field}`" in refused.detail) == ("cost_unbounded", True)
+    assert reason(plan(body, api, provider={"prepaid": False}, **route)) is None
+
+
+def test_a_small_image_reserves_what_its_pixels_can_cost(plan):
+    blank = saying({"type": "image_url", "image_url": {"url": "data:image/png;base64,AAAA"}})
+    assert plan(blank).shaped.input_tokens > 2833 + 8 * 5667
+
+
+def test_a_document_of_plain_text_is_as_long_as_it_looks(plan):
+    for source in ({"type": "text", "data": "x"}, {"type": "content", "content": [{"type": "text", "text": "x"}]}):
+        assert plan(saying({"type": "document", "source": source}), "messages").shaped.input_tokens < 400
+
+
+def test_audio_is_not_priced_as_text(plan):
+    route = {"model": "gpt-audio", "price": None, "max_input_tokens": 9000}
+    assert reason(plan(HELLO, provider=OPENAI, **route)) is None
+    assert reason(plan(saying(AUDIO), provider=OPENAI, **route)) == "price_unknown"
 
 
 def test_pinned_fields_and_the_model_are_the_routes(plan):
@@ -116,6 +152,11 @@ def test_a_cap_that_a_server_might_misread_is_refused(plan, body):
         ("chat", saying({"type": "file", "file": {"file_id": "f"}})),
         ("chat", saying({"type": "video_url", "video_url": {"url": "https://example.com/a.mp4"}})),
         ("chat", {"messages": [{"role": "assistant", "audio": {"id": "a"}}]}),
+        ("chat", saying(AUDIO)),
+        ("chat", saying({"type": "file", "file": {"file_data": PDF}})),
+        ("chat", saying({"type": "image_url", "image_url": {"url": PDF}})),
+        ("responses", {"input": [{"role": "user", "content": [{"type": "input_file", "file_data": PDF}]}]}),
+        ("messages", saying({"type": "document", "source": {"type": "base64", "data": "AAAA"}})),
         ("responses", {"previous_response_id": "r"}),
         ("responses", {"input": [{"id": "msg_1"}]}),
         (
@@ -150,6 +191,7 @@ def test_the_worst_case_covers_writing_all_of_it_to_the_cache(plan, control, use
     [
         ("chat", OPENAI, "gpt-made-up"),
         ("chat", None, "gpt-5-mini"),
+        ("chat", {"base_url": "https://generativelanguage.googleapis.com/v1beta/openai"}, "gemini-2.5-flash-image"),
         ("chat", OPENAI, "text-embedding-3-small"),
         ("chat", {"base_url": "https://api.cerebras.ai/v1"}, "qwen-3-coder-480b"),
         ("messages", ANTHROPIC, "claude-sonnet-4-5-made-up"),

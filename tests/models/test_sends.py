@@ -273,3 +273,20 @@ def test_over_tls_the_key_goes_only_to_the_host_that_the_certificate_names(route
     project = routes.write(main={"base_url": provider.url, "prepaid": False})
     assert project.python(script, env=project.environ(SSL_CERT_FILE=str(pem))).communicate()[0].split() == [said] * 3
     assert len(provider.received) == 3 * (said == "r1")
+
+
+def test_a_placeholder_key_does_not_garble_an_answer(routes, dispatch, monkeypatch):
+    monkeypatch.setenv("MAIN_KEY", "completion")
+    run = routes.run()
+    assert dispatch(run, HELLO)["object"] == "chat.completion"
+    assert dispatch(run, {**HELLO, "stream": True})[0]["object"] == "chat.completion.chunk"
+    routes.main.fail(400, message="Bad key: completion")
+    assert failed(dispatch, run).body["error"]["message"] == "Bad key: [redacted]"
+
+
+def test_an_error_under_200_is_not_an_answer(routes, dispatch):
+    run = routes.run(returns=STANDBY)
+    routes.main.fail(200, message=f"Upstream failed for {KEYS['MAIN_KEY']}")
+    error = failed(dispatch, run)
+    assert (error.status, str(error)) == (502, "error_reply: Upstream failed for [redacted]")
+    assert (routes.money(), routes.spare.received) == (("0.99", "0"), [])

@@ -1,6 +1,7 @@
 """One send to one provider, from its decision to its cost."""
 
 import os
+import random
 from collections.abc import Sequence
 from contextlib import suppress
 from typing import Any, Literal
@@ -31,6 +32,10 @@ from shutgate.store import StoreError, Transaction, facts
 StandbyReason = Literal["insufficient_balance", "provider_blocked", "out_of_credit", "no_connection", "server_error"]
 OUT_OF_CREDIT: StandbyReason = "out_of_credit"
 CALLER_LEFT = "caller_left"
+
+# A send's id is no secret, and asking the system for one would hand the interpreter to another thread at every call.
+_ids = random.Random()
+os.register_at_fork(after_in_child=_ids.seed)
 
 
 class Ending(Struct, frozen=True, gc=False):
@@ -119,7 +124,7 @@ class Send(Routed):
         claims = (brakes.claim(each, who, self.context.id, {}, worst, calls) for each, who, calls in held)
         self._claims = [claim for claim in claims if claim]
         self._standby = None if self.standby_reason else standby
-        self.id = f"send_{os.urandom(10).hex()}"
+        self.id = f"send_{_ids.getrandbits(80):020x}"
         return None
 
     def _take(self, tx: Transaction) -> Decision:

@@ -24,6 +24,7 @@ def _machine() -> str:
         return os.uname().nodename
 
 
+@cache
 def this_process() -> str:
     return f"{_machine()} {os.getpid()}"
 
@@ -89,3 +90,4 @@ class _Renewer:
 _renewer = _Renewer()
 keep, drop = _renewer.keep, _renewer.drop
 os.register_at_fork(after_in_child=_renewer.reset)
+os.register_at_fork(after_in_child=this_process.cache_clear)

@@ -14,6 +14,7 @@ from shutgate.transport.blocking import BlockingExchange
 from shutgate.transport.exchange import Broken, Exchange, NoConnection, Silent
 
 MOST_REPLY_BYTES = 256 * 2**20  # the largest embeddings reply, as text, is about half of this
+ERROR_REPLY = "error_reply"
 _MOST_ERROR_BYTES = 2**20
 _REPLY_HEADERS = ("x-request-id", "request-id")
 _ERROR_HEADERS = (*_REPLY_HEADERS, "retry-after", "retry-after-ms", "x-should-retry")
@@ -93,7 +94,9 @@ async def _exchange(send: Send, exchange: Exchange) -> tuple[Reply, Ending]:
             return _failed(send, 502, "unreadable_reply", "did not stream"), Ending(tokens, "unreadable_reply")
     except ValueError:
         return _failed(send, 502, "unreadable_reply", "did not answer in JSON"), Ending(error="unreadable_reply")
-    return Reply(send, status, errors.without_key(body, plan.key), headers), Ending(tokens)
+    if tokens is None and errors.is_error(errors.read(body)):
+        return Reply(send, 502, errors.without_key(body, plan.key), headers, ERROR_REPLY), Ending(error=ERROR_REPLY)
+    return Reply(send, status, errors.without_key(body, plan.key, is_answer=True), headers), Ending(tokens)
 
 
 def _headers(plan: Plan) -> dict[str, str]:

@@ -7,7 +7,8 @@ import msgspec
 from shutgate.policy.apis import Api
 from shutgate.policy.values import encode_json
 
-_SHORTEST_KEY = 6  # a shorter one is a placeholder, and hiding it would garble the reply
+# A shorter key is a placeholder, and hiding it would garble the text. An answer may well mention `ollama`.
+_SHORTEST_KEY, _SHORTEST_KEY_IN_ANSWERS = 6, 12
 _TYPES = {
     400: "invalid_request_error",
     401: "authentication_error",
@@ -50,8 +51,8 @@ def spell_event(api: Api, code: str, message: str) -> bytes:
     return b"%bdata: %b\n\n" % (b"" if api.name == "chat" else b"event: error\n", spell(502, code, message))
 
 
-def without_key(data: bytes, key: str | None) -> bytes:
-    if key and len(key) >= _SHORTEST_KEY:
+def without_key(data: bytes, key: str | None, is_answer: bool = False) -> bytes:
+    if key and len(key) >= (_SHORTEST_KEY_IN_ANSWERS if is_answer else _SHORTEST_KEY):
         spelt = encode_json(key)[1:-1]
         for spelling in {spelt, spelt.replace(b"/", b"\\/")}:
             data = data.replace(spelling, b"[redacted]")
@@ -75,6 +76,11 @@ def is_out_of_credit(status: int, body: Any) -> bool:
     if any(code in _NO_CREDIT_CODES for code in codes):
         return 400 <= status < 500
     return status == 400 and str(error.get("message")).startswith(_NO_CREDIT_OPENINGS)
+
+
+def is_error(body: Any) -> bool:
+    """A router that has already sent `200 OK` can report a failure only in the body."""
+    return bool(_error_in(body)) and not (body.get("choices") or body.get("output"))
 
 
 def message_in(body: Any) -> str:

@@ -35,7 +35,7 @@ class Stream:
                     message = "The provider's stream ended before the reply was finished."
                     passed += errors.spell_event(self._send.request.api, ENDED_EARLY, message)
             if passed:
-                return errors.without_key(passed, self._send.plan.key)
+                return errors.without_key(passed, self._send.plan.key, is_answer=not meter.failed)
         return b""
 
     async def close(self, why: str = CALLER_LEFT) -> None:

@@ -24,7 +24,7 @@ _OPENAI = """metadata model parallel_tool_calls prompt_cache_key prompt_cache_op
     safety_identifier store stream stream_options temperature tool_choice tools top_logprobs top_p user"""
 _CHAT = """frequency_penalty function_call functions logit_bias logprobs max_completion_tokens max_tokens messages n
     presence_penalty reasoning_effort response_format seed stop verbosity"""
-_RESPONSES = """conversation include input instructions max_output_tokens max_tool_calls previous_response_id prompt
+_RESPONSES = """conversation include input instructions max_output_tokens max_tool_calls previous_response_id
     reasoning text truncation"""
 _MESSAGES = """cache_control diagnostics max_tokens messages metadata model output_config stop_sequences stream system
     temperature thinking tool_choice tools top_k top_p"""
@@ -55,16 +55,17 @@ PLAIN_VALUES: dict[str, tuple[object, ...]] = {
 # With any other value, these are billed at rates that the published price does not give.
 REPRICING = _words("audio fallbacks inference_geo modalities models service_tier speed")
 # These bring in input that the request does not show.
-HIDING = _words(
-    """compaction container context_management conversation mcp_servers previous_response_id prompt resumption thread
-    web_search_options"""
-)
+HIDING = _words("compaction context_management conversation mcp_servers previous_response_id prompt resumption thread")
+# These have the provider run tools that it bills by the use or by the hour.
+FEE_FIELDS = _words("container plugins web_search_options")
 
 # Tools that the caller runs. The rest are run by the provider or a third party.
 OWN_TOOLS = (None, "function", "custom", "namespace")
 PREDEFINED_TOOLS = (
     *("apply_patch", "bash_", "browser_toolset_", "computer", "local_shell", "memory_", "text_editor_"),
 )
+# Of the provider-run tools, those that cost only the tokens that they bring in.
+FEELESS_TOOLS = ("mcp", "tool_search", "web_fetch")
 
 # Items and content parts whose bytes are all that the model is given of them.
 SHOWN_PARTS = _words(
@@ -73,7 +74,9 @@ SHOWN_PARTS = _words(
     local_shell_call_output message output_text reasoning reasoning_text redacted_thinking refusal search_result
     shell_call shell_call_output text thinking tool_result tool_search_call tool_search_output tool_use"""
 )
-MEDIA_PARTS = _words("computer_screenshot document file image image_url input_audio input_file input_image")
+IMAGE_PARTS = _words("computer_screenshot image image_url input_image")
+FILE_PARTS = _words("document file input_file")
+AUDIO_PARTS = _words("audio audio_url input_audio")
 
 # Values of `anthropic-beta`, without their dates, that add no recipient and change no price.
 BETAS = _words(

@@ -13,8 +13,9 @@ from shutgate.policy.evaluator import Policy
 from shutgate.policy.model import Provider, Route
 from shutgate.policy.permits import Verdict
 from shutgate.policy.prices import Tariff, tariff
-from shutgate.policy.requests import TEMPLATE_TOKENS, Request, Shaped, Unfit, shape
+from shutgate.policy.requests import Request, Shaped, shape
 from shutgate.policy.secrets import SecretMissing
+from shutgate.policy.survey import TEMPLATE_TOKENS, Survey, Unfit
 
 _is_header_safe = re.compile(r"[ -~]+").fullmatch
 
@@ -55,7 +56,7 @@ def plan_unseen(policy: Policy, name: str, input_tokens: int, counts_spend: bool
     if output_tokens is None and (counts_spend or provider.prepaid):
         known = tariff(route, provider, now)
         output_tokens = 0 if known and not any(rates.output for _, rates in known.tiers) else None
-    shaped = Shaped(b"", {}, False, input_tokens + TEMPLATE_TOKENS, output_tokens, None, None, True, False)
+    shaped = Shaped(b"", {}, False, input_tokens + TEMPLATE_TOKENS, output_tokens, Survey(route), True, False)
     try:
         return _priced(name, route, provider, shaped, counts_spend, now)
     except Unfit as unfit:
@@ -66,18 +67,21 @@ def _priced(name: str, route: Route, provider: Provider, shaped: Shaped, counts_
     key = _key(route, provider)
     if not (counts_spend or provider.prepaid):
         return Plan(name, route, provider, shaped, key, tariff(route, provider, now) if route.price else None, None)
-    priced = tariff(route, provider, now)
+    priced, survey = tariff(route, provider, now), shaped.survey
     if priced is None or (shaped.output_tokens != 0 and not priced.prices_output):
         raise Unfit("price_unknown", f"No price is known for the model of `{name}`; give the route a `price`.")
-    if shaped.repricing and route.price is None:
-        detail = f"The published price of `{name}` does not cover `{shaped.repricing}`; give the route a `price`."
+    if survey.repricing and route.price is None:
+        detail = f"The published price of `{name}` does not cover {survey.repricing}; give the route a `price`."
         raise Unfit("price_unknown", detail)
     if shaped.output_tokens is None:
         raise Unfit("cost_unbounded", f"`{name}` is metered, so the route needs `max_output_tokens`.")
-    if shaped.hidden and route.max_input_tokens is None:
+    if survey.fee:
+        fix = "leave it out, or use a route with no prepaid balance or `usd` limit"
+        raise Unfit("cost_unbounded", f"The fees for {survey.fee} have no bound, and `{name}` is metered; {fix}.")
+    if survey.hidden and route.max_input_tokens is None:
         fix = f"leave it out, or give the route `{name}` a `max_input_tokens`"
-        raise Unfit("cost_unbounded", f"The request has {shaped.hidden}, so its cost has no bound; {fix}.")
-    input_tokens = shaped.input_tokens + ((route.max_input_tokens or 0) if shaped.hidden else 0)
+        raise Unfit("cost_unbounded", f"The request has {survey.hidden}, so its cost has no bound; {fix}.")
+    input_tokens = shaped.input_tokens + ((route.max_input_tokens or 0) if survey.hidden else 0)
     worst = priced.worst_nanousd(input_tokens, shaped.output_tokens, shaped.caches, shaped.caches_long)
     return Plan(name, route, provider, shaped, key, priced, worst)
 

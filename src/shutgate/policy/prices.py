@@ -14,7 +14,7 @@ from shutgate.policy.model import Price, Provider, Route
 MOST_NANOUSD = 10**16  # of one send, so that no reported usage overflows the store's integers
 _DATED = r"(-latest|[-@]\d{8}|-\d{4}-\d\d-\d\d)?"
 _PRICE_KEYS = ("input_mtok", "output_mtok", "cache_read_mtok", "cache_write_mtok", "cache_write_1h_mtok")
-_UNCOUNTED_KEYS = ("requests_kcount", "output_reasoning_mtok", "output_citation_mtok")
+_UNCOUNTED_KEYS = ("requests_kcount", *(f"output_{kind}_mtok" for kind in ("reasoning", "citation", "image", "video")))
 
 
 class Tokens(Struct, frozen=True, omit_defaults=True, gc=False):

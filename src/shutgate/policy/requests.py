@@ -8,26 +8,13 @@ from msgspec import Struct
 
 from shutgate.policy import apis
 from shutgate.policy.apis import Api
-from shutgate.policy.decision import Reason
 from shutgate.policy.model import Provider, Route, Rules
+from shutgate.policy.survey import Survey, Unfit, not_allowed
 from shutgate.policy.values import Json, encode_json, parse_json
 from shutgate.text import mention
 
 MOST_REQUEST_BYTES = 32 * 2**20
 MOST_CHOICES = 128
-# Input that providers add to a request's own bytes, in tokens.
-TEMPLATE_TOKENS = 128
-TOOL_USE_TOKENS = 1024
-PREDEFINED_TOOL_TOKENS = 8192
-MEDIA_TOKENS = 4096
-
-
-class Unfit(Exception):
-    """The request may not go on the route. The message holds none of its values."""
-
-    def __init__(self, reason: Reason, detail: str) -> None:
-        super().__init__(detail)
-        self.reason = reason
 
 
 class Request(Struct, frozen=True, gc=False):
@@ -48,8 +35,7 @@ class Shaped(Struct, gc=False):
     streams: bool
     input_tokens: int  # at most, apart from what is hidden
     output_tokens: int | None  # at most; None if the route has no cap
-    hidden: str | None  # what brings in input that the request does not show
-    repricing: str | None  # a field that changes the rates
+    survey: Survey
     caches: bool
     caches_long: bool
 
@@ -84,7 +70,8 @@ def shape(request: Request, route: Route, provider: Provider) -> Shaped:
         detail = f"This route speaks the {provider.api} API, and requests are not translated; use its own endpoint."
         raise Unfit("invalid_request", detail)
     body = {**request.body, **route.set_fields, "model": route.model}
-    repricing = None if body.keys() <= api.fields else _vet_fields(body, api, route)
+    if not body.keys() <= api.fields:
+        _vet_fields(body, api, route)
     streams = body.get("stream")
     if streams is not None and type(streams) is not bool:
         raise Unfit("invalid_request", "`stream` must be true or false.")
@@ -92,7 +79,7 @@ def shape(request: Request, route: Route, provider: Provider) -> Shaped:
         options = body.get("stream_options")
         body["stream_options"] = {**(options if type(options) is dict else {}), "include_usage": True}
     output_tokens = _cap_output(body, api, route, provider)
-    survey = _Survey(route)
+    survey = Survey(route)
     survey.look(body, api)
     data = encode_json(body)
     return Shaped(
@@ -101,30 +88,18 @@ def shape(request: Request, route: Route, provider: Provider) -> Shaped:
         bool(streams),
         len(data) + survey.added_tokens,
         output_tokens,
-        survey.hidden,
-        repricing,
+        survey,
         api is not apis.MESSAGES or b'"cache_control"' in data,
         b'"ttl":"1h"' in data if api is apis.MESSAGES else "prompt_cache_options" in body,
     )
 
 
-def _vet_fields(body: dict[str, Json], api: Api, route: Route) -> str | None:
-    """Refuses what is not on the allowlist. Returns a field, allowed by the route, that changes the rates."""
-    repricing = None
+def _vet_fields(body: dict[str, Json], api: Api, route: Route) -> None:
     for name in sorted(body.keys() - api.fields):
-        if body[name] in apis.PLAIN_VALUES.get(name, ()):
+        if name in route.allow_fields or name in route.set_fields or body[name] in apis.PLAIN_VALUES.get(name, ()):
             continue
-        if name in route.allow_fields or name in route.set_fields:
-            repricing = name if name in apis.REPRICING else repricing
-        elif body[name] is None:
-            del body[name]
-        else:
-            raise _not_allowed(f"The request field {mention(name, 'with an unusual name')}")
-    return repricing
-
-
-def _not_allowed(what: str) -> Unfit:
-    return Unfit("field_not_allowed", f"{what} is not permitted; remove it, or add it to the route's `allow_fields`.")
+        if body.pop(name) is not None:
+            raise not_allowed(f"The request field {mention(name, 'with an unusual name')}")
 
 
 def _cap_output(body: dict[str, Json], api: Api, route: Route, provider: Provider) -> int | None:
@@ -169,81 +144,6 @@ def _anthropic_headers(request: Request, route: Route) -> dict[str, str]:
         for beta in betas:
             undated = re.sub(r"-[0-9]{4}-?[0-9]{2}-?[0-9]{2}\Z", "", beta)
             if undated not in apis.BETAS and f"anthropic-beta.{beta}" not in route.allow_fields:
-                raise _not_allowed(f"The beta {mention(f'anthropic-beta.{beta}', 'asked for')}")
+                raise not_allowed(f"The beta {mention(f'anthropic-beta.{beta}', 'asked for')}")
         headers["anthropic-beta"] = ",".join(betas)
     return headers
-
-
-class _Survey:
-    """Goes through a request's tools and content, for hosted tools and for input beyond its bytes."""
-
-    __slots__ = ("_route", "added_tokens", "hidden")
-
-    def __init__(self, route: Route) -> None:
-        self._route = route
-        self.added_tokens = TEMPLATE_TOKENS
-        self.hidden: str | None = None
-
-    def look(self, body: dict[str, Json], api: Api) -> None:
-        if not apis.HIDING.isdisjoint(body):
-            self.hidden = next((f"`{name}`" for name in sorted(apis.HIDING) if body.get(name) is not None), None)
-        if body.get("functions"):
-            self.added_tokens += TOOL_USE_TOKENS
-        if (tools := body.get("tools")) is not None:
-            self._tools(tools, pinned="tools" in self._route.set_fields)
-        for name in (api.prompt, "system", "instructions"):
-            self._parts(body.get(name))
-
-    def _tools(self, tools: Json, pinned: bool = False) -> None:
-        if type(tools) is not list or any(type(tool) is not dict for tool in tools):
-            raise Unfit("invalid_request", "`tools` must be a list of objects.")
-        self.added_tokens += TOOL_USE_TOKENS * bool(tools)
-        for tool in tools:
-            kind = tool.get("type")
-            if _is_predefined(tool):
-                self.added_tokens += PREDEFINED_TOOL_TOKENS
-            elif kind not in apis.OWN_TOOLS:
-                if not pinned and f"tools.{kind}" not in self._route.allow_fields:
-                    raise _not_allowed(f"The provider-run tool {mention(f'tools.{kind}', 'asked for')}")
-                self.hidden = "a provider-run tool"
-            elif tool.get("tools") is not None:
-                self._tools(tool["tools"], pinned)
-
-    def _parts(self, parts: Json) -> None:
-        for part in parts if type(parts) is list else (parts,):
-            if type(part) is not dict:
-                continue
-            kind = part.get("type")
-            if type(kind) is str and kind in apis.MEDIA_PARTS:
-                self._media(part)
-            elif kind is None:
-                if part.get("audio") or ("id" in part and "role" not in part):
-                    self.hidden = "a reference to a stored item"
-            elif kind == "reasoning":  # its id stands for an earlier reply's reasoning, which was capped
-                self.added_tokens += self._route.max_output_tokens or 0
-            elif type(kind) is not str or kind not in apis.SHOWN_PARTS:
-                self.hidden = "content of a kind whose size cannot be seen"
-            if part.get("tools") is not None:
-                self._tools(part["tools"])
-            for name in ("content", "output"):
-                if type(inner := part.get(name)) is list or type(inner) is dict:
-                    self._parts(inner)
-
-    def _media(self, part: dict[str, Json]) -> None:
-        self.added_tokens += MEDIA_TOKENS
-        for place in (part, *(value for value in part.values() if type(value) is dict)):
-            links = [place.get(name) for name in ("url", "image_url", "file_url")]
-            if place.get("file_id") or any(type(link) is str and not link.startswith("data:") for link in links):
-                self.hidden = "an image or file given by URL or id"
-        if type(source := part.get("source")) is dict:
-            self._parts(source.get("content"))
-
-
-def _is_predefined(tool: dict[str, Json]) -> bool:
-    """Whether it is one of the provider's own definitions, yet run by the caller."""
-    kind, environment = tool.get("type"), tool.get("environment")
-    if kind == "shell":
-        return type(environment) is dict and environment.get("type") == "local"
-    if kind == "tool_search":
-        return bool(tool.get("execution") == "client")
-    return type(kind) is str and kind.startswith(apis.PREDEFINED_TOOLS)

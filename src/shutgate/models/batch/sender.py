@@ -14,7 +14,7 @@ from shutgate.models import errors
 from shutgate.models.batch import BatchError
 from shutgate.models.batch.job import Batch
 from shutgate.models.batch.sheet import Row, State
-from shutgate.models.dispatch import Reply, dispatch
+from shutgate.models.dispatch import ERROR_REPLY, Reply, dispatch
 
 # How often a line is tried, for each failure that costs nothing and may pass.
 _TRIES = {"http_429": 10, "http_503": 6, "http_529": 6, NO_CONNECTION: 3}
@@ -93,7 +93,7 @@ class Sender:
         self._losses += 1
         if self._losses >= _MOST_LOSSES_IN_A_ROW:
             self.halt(Stop(reply.error, f"{self._losses} lines in a row have failed, and each may have been billed."))
-        return State.FAILED if reply.error.startswith("http_") else State.UNKNOWN
+        return State.FAILED if reply.error.startswith(("http_", ERROR_REPLY)) else State.UNKNOWN
 
     def _back_off(self, reply: Reply, tries: int) -> None:
         """Every worker waits, since they share the rate limit."""
