@@ -51,17 +51,12 @@ def find(store: Store, prefix: str) -> list[Snapshot]:
 
 def _commit(source: Source) -> str | None:
     """HEAD of the policy's repository, ending in `-dirty` when the policy or the lock differs from it."""
-    import subprocess
+    from shutgate.git import git  # `subprocess` is slow to import
 
     files = [os.path.basename(path) for path in (source.path, lock_path(source.path))]
-    git = ["git", "--no-optional-locks", "--literal-pathspecs", "-c", "core.fsmonitor=false", "-C", source.folder]
     status = ["status", "--porcelain=v2", "--branch", "--no-ahead-behind", "--ignored", "-uall", "--", *files]
-    environ = {name: value for name, value in os.environ.items() if name not in ("GIT_DIR", "GIT_WORK_TREE")}
-    try:
-        done = subprocess.run([*git, *status], capture_output=True, stdin=subprocess.DEVNULL, timeout=1, env=environ)
-    except (OSError, subprocess.TimeoutExpired):
-        return None
-    lines = done.stdout.decode(errors="replace").splitlines()
+    printed = git(source.folder, "--literal-pathspecs", *status, timeout_seconds=1) or b""
+    lines = printed.decode(errors="replace").splitlines()
     head = next((line.split()[-1] for line in lines if line.startswith("# branch.oid")), "(initial)")
     if head == "(initial)":
         return None

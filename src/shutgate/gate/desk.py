@@ -91,7 +91,7 @@ class Desk:
         if kind != "tool":
             defined = {"agent": rules.agents, "provider": rules.providers, "route": rules.routes}.get(kind)
             return None if defined is None else set(defined)
-        granted = {grant.name for _, grant in rules.grants() if grant.kind != "route"}
+        granted = rules.tool_names()
         locked = (f"{server}.{name}" for server, pins in self.policy.lock.servers.items() for name in pins)
         return granted | {tool for tool in locked if not granted.isdisjoint(wildcards_over(tool))}
 

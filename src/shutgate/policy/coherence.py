@@ -113,7 +113,7 @@ def _check_tokens_differ(rules: Rules, reading: Reading) -> None:
 
 def dangling(rules: Rules, reading: Reading) -> list[Problem]:
     """Names of things that the file does not define. They load and grant nothing, so deleting always revokes."""
-    tools = {grant.name for _, grant in rules.grants() if grant.kind != "route"}
+    tools = rules.tool_names()
     prefixes = tuple(name[:-1] for name in tools if name.endswith("*"))
     defined: dict[str, Collection[str]] = {
         "role": rules.roles,

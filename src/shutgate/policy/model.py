@@ -223,6 +223,10 @@ class Rules(Struct, frozen=True, kw_only=True):
     alerts: Alerts = Alerts(at=TOP)
     tests: tuple[Expectation, ...] = ()
 
+    def tool_names(self) -> set[str]:
+        """Every tool and wildcard that is granted to anyone."""
+        return {grant.name for _, grant in self.grants() if grant.kind != "route"}
+
     def grants(self) -> list[tuple[str | None, Grant]]:
         """Every grant with its role, which is None under `policy`."""
         holders: list[tuple[str | None, Role]] = [(None, self.policy), *self.roles.items()]

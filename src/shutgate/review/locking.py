@@ -120,7 +120,7 @@ def pins_of(tools: Tools) -> dict[str, Pin | None]:
 
 def compare_server(policy: Policy, lock: Lock, server: str, offered: Mapping[str, Pin | None]) -> list[Comparison]:
     pins = lock.servers.get(server, {})
-    granted = {grant.name for _, grant in policy.rules.grants() if grant.kind != "route"}
+    granted = policy.rules.tool_names()
     named = {name.partition(".")[2] for name in granted if name.startswith(f"{server}.") and not name.endswith("*")}
     found = []
     for name in sorted({*pins, *offered, *named}):

@@ -19,10 +19,10 @@ from shutgate.review import locking
 from shutgate.review.adoption import Adopted, Adopter, Unsupported
 from shutgate.review.clients import ClientConfig, read_config
 from shutgate.review.files import numbered, write_file
-from shutgate.review.git import keep_out_of_commits
 from shutgate.review.names import grantable
 from shutgate.review.spelling import block, flow
 from shutgate.review.starter import Section, first_policy
+from shutgate.review.versions import keep_out_of_commits
 from shutgate.text import did_you_mean, listing
 
 _BACKUP = ".before-shutgate"

@@ -39,7 +39,7 @@ def access_growth(old: Policy, new: Policy, now: float) -> Iterator[Growth]:
 
 def coverage(policy: Policy) -> dict[str, list[str]]:
     """The tools that each wildcard permits."""
-    named = {grant.name for _, grant in policy.rules.grants() if grant.kind != "route"}
+    named = policy.rules.tool_names()
     covered: dict[str, list[str]] = {name: [] for name in named if name.endswith("*")}
     reads = (f"{server}.{name}" for server, pins in policy.lock.servers.items() for name in pins if pins[name].read)
     for tool in sorted(tool for tool in reads if tool not in named or tool in covered):

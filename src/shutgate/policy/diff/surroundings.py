@@ -54,7 +54,7 @@ def _names(names: list[str]) -> str:
 
 def lock_growth(old: Policy, new: Policy) -> Iterator[Growth]:
     """What a pin holds a granted tool to. Which tools the lock lets through is weighed with the grants."""
-    granted = {grant.name for _, grant in new.rules.grants() if grant.kind != "route"}
+    granted = new.rules.tool_names()
     for server, pins in sorted(old.lock.servers.items()):
         for name, was in sorted(pins.items()):
             tool = f"{server}.{name}"

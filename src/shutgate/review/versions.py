@@ -1,11 +1,11 @@
 """A policy and its lock as they stand in a file or in a git revision."""
 
 import os
-import subprocess
 
 from msgspec import Struct
 from msgspec.structs import replace
 
+from shutgate.git import git
 from shutgate.policy.errors import PolicyError
 from shutgate.policy.evaluator import Policy
 from shutgate.policy.lock import LOCK_NAME
@@ -29,17 +29,6 @@ class Version(Struct, frozen=True):
         except PolicyError as error:
             prefix = f"{self.revision}:" if self.revision else ""
             raise PolicyError(replace(each, file=prefix + each.file) for each in error.problems) from None
-
-
-def git(folder: str, *words: str, input: bytes = b"") -> bytes | None:
-    """Its output, or None if it fails or is not installed."""
-    # Hooks are given these, relative to a folder that may not be ours.
-    environ = {name: value for name, value in os.environ.items() if name not in ("GIT_DIR", "GIT_WORK_TREE")}
-    try:
-        done = subprocess.run(["git", "-C", folder, *words], input=input, capture_output=True, env=environ)
-    except (OSError, ValueError):
-        return None
-    return done.stdout if done.returncode == 0 else None
 
 
 def find_version(name: str, policy_path: str, needed: bool = False) -> Version:
