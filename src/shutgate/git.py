@@ -3,7 +3,7 @@
 import os
 import subprocess
 
-# A repository's own settings must not start programs or add to the output, and nothing here writes to it.
+# A repository's own settings must not start programs or add to the output.
 _FLAGS = ("--no-optional-locks", "-c", "core.fsmonitor=false", "-c", "log.showSignature=false")
 
 
@@ -17,3 +17,19 @@ def git(folder: str, *words: str, input: bytes = b"", timeout_seconds: float = 6
     except (OSError, ValueError, subprocess.TimeoutExpired):
         return None
     return done.stdout if done.returncode == 0 else None
+
+
+def top_level(folder: str) -> str | None:
+    found = git(folder, "rev-parse", "--show-toplevel")
+    return os.fsdecode(found.rstrip(b"\n")) if found else None
+
+
+def keep_out_of_commits(pattern: str, folder: str) -> None:
+    """Adds to this clone's own list of ignored files, if the folder is in a repository."""
+    if found := git(folder, "rev-parse", "--git-path", "info/exclude"):
+        path = os.path.join(folder, os.fsdecode(found.rstrip(b"\n")))
+        os.makedirs(os.path.dirname(path), exist_ok=True)
+        with open(path, "a+b") as file:
+            file.seek(0)
+            if pattern.encode() not in file.read().splitlines():
+                file.write(f"\n{pattern}\n".encode())

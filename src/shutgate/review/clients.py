@@ -11,12 +11,12 @@ from typing import Any
 import msgspec
 from msgspec import Struct
 
+from shutgate.git import top_level
 from shutgate.policy.errors import PolicyError, Problem
 from shutgate.policy.lock import bad_json
 from shutgate.policy.source import shown_path
 from shutgate.policy.values import Json, parse_json
 from shutgate.review.files import read_text, trouble
-from shutgate.review.versions import top_level
 
 _IN_PROJECTS = (".mcp.json", ".cursor/mcp.json", ".vscode/mcp.json", ".codex/config.toml", ".gemini/settings.json")
 _SECTIONS = (("mcpServers",), ("servers",), ("mcp", "servers"), ("mcp_servers",))

@@ -63,19 +63,3 @@ def _blob(folder: str, spec: bytes, shown: str) -> bytes | None:
     if head.split()[1:2] != [b"blob"]:
         raise NoVersion(f"`{shown}` cannot be read from git: it is not a file inside the repository.")
     return body[:-1]
-
-
-def top_level(folder: str) -> str | None:
-    found = git(folder, "rev-parse", "--show-toplevel")
-    return os.fsdecode(found.rstrip(b"\n")) if found else None
-
-
-def keep_out_of_commits(pattern: str, folder: str) -> None:
-    """Adds to this clone's own list of ignored files, if the folder is in a repository."""
-    if found := git(folder, "rev-parse", "--git-path", "info/exclude"):
-        path = os.path.join(folder, os.fsdecode(found.rstrip(b"\n")))
-        os.makedirs(os.path.dirname(path), exist_ok=True)
-        with open(path, "a+b") as file:
-            file.seek(0)
-            if pattern.encode() not in file.read().splitlines():
-                file.write(f"\n{pattern}\n".encode())

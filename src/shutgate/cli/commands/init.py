@@ -11,6 +11,7 @@ from shutgate.cli.invocation import FINDING, Failure, Invocation, caller_options
 from shutgate.cli.output import emit, say
 from shutgate.cli.picker import pick
 from shutgate.cli.servers import list_tools
+from shutgate.git import keep_out_of_commits
 from shutgate.policy.errors import PolicyError
 from shutgate.policy.evaluator import Policy
 from shutgate.policy.lock import Lock, Pin
@@ -22,7 +23,6 @@ from shutgate.review.files import numbered, write_file
 from shutgate.review.names import grantable
 from shutgate.review.spelling import block, flow
 from shutgate.review.starter import Section, first_policy
-from shutgate.review.versions import keep_out_of_commits
 from shutgate.text import did_you_mean, listing
 
 _BACKUP = ".before-shutgate"
