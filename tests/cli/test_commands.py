@@ -84,3 +84,12 @@ def test_a_closed_pipe_does_not_turn_a_denial_into_success(project):
     done = subprocess.run([*SHUTGATE, "explain", "nope"], cwd=project.write(POLICY).folder, stdout=writing)
     os.close(writing)
     assert done.returncode == 141
+
+
+def test_looking_before_any_gate_has_started_shows_nothing_and_makes_no_store(project):
+    unnamed = {"env": {"SHUTGATE_STORE": ""}}
+    assert project.write(POLICY).run("log", "--json", **unnamed).stdout == ""
+    assert project.json("approvals", **unnamed) == project.json("status", **unnamed)["alerts"] == []
+    assert "no store" in project.run("status", **unnamed).stderr
+    assert not (project.folder / ".shutgate").exists()
+    project.run("log", "--store", "misspelt", code=2)

@@ -7,7 +7,7 @@ import signal
 import sys
 import time
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from typing import TYPE_CHECKING, Any, NoReturn
 
 import click
@@ -16,7 +16,7 @@ from shutgate.cli.output import complain, emit
 from shutgate.policy.errors import PolicyError
 from shutgate.policy.evaluator import Policy
 from shutgate.policy.source import POLICY_NAME, Source
-from shutgate.store.errors import StoreError
+from shutgate.store.errors import NoStore, StoreError
 from shutgate.text import parse_moment
 
 if TYPE_CHECKING:
@@ -40,6 +40,7 @@ class Invocation:
         self.policy_path = policy_path or POLICY_NAME
         self._policy_named = bool(policy_path)
         self.given_store = store
+        self._store_named = bool(store or os.environ.get("SHUTGATE_STORE"))
         self.json = as_json
 
     @property
@@ -57,7 +58,28 @@ class Invocation:
         return Store(self.store_location, create=create)
 
     @contextmanager
-    def desk(self, create: bool = False) -> Iterator["Desk"]:
+    def store_so_far(self) -> Iterator["Store"]:
+        """For looking. Before a policy's first gate has started there is nothing to see, which is no error. No store
+        is left behind, since a later `block` would then succeed on one that no gate uses."""
+        from tempfile import TemporaryDirectory
+
+        from shutgate.store import Store
+
+        with ExitStack() as stack:
+            try:
+                store = self.store()
+            except NoStore:
+                if self._store_named or not os.path.exists(self.policy_path):
+                    raise
+                store = Store(stack.enter_context(TemporaryDirectory()))
+                store.location = self.store_location
+                complain(
+                    f"There is no store at {store.location} yet. If a gate is running, name its store with --store."
+                )
+            yield stack.enter_context(store)
+
+    @contextmanager
+    def desk(self, create: bool = False, looking: bool = False) -> Iterator["Desk"]:
         """For commands that must work whatever state the policy is in. Alerts that they raise are sent at the end."""
         from shutgate.alerts.courier import Courier
         from shutgate.gate.desk import Desk
@@ -65,9 +87,9 @@ class Invocation:
         policy = None
         with suppress(PolicyError):
             policy = self.policy()
-        with self.store(create) as store:
+        with self.store_so_far() if looking else self.store(create) as store:
             desk = Desk(store, policy)
-            if policy and not self._policy_named and (self.given_store or os.environ.get("SHUTGATE_STORE")):
+            if policy and not self._policy_named and self._store_named:
                 # The working folder may hold another project's policy, which must not say who the operators are.
                 stored = Desk(store, None)
                 desk = stored if stored.policy and stored.policy.source.path != policy.source.path else desk

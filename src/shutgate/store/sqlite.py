@@ -40,7 +40,7 @@ class SQLite:
         if os.path.exists(self._path):
             return
         if not create:
-            fix = "Name the store that the gate uses, with --store or --policy."
+            fix = "A gate makes it when it first starts; if one is running, name its store with --store or --policy."
             raise NoStore(f"There is no store at {self.location}. {fix}")
         try:
             self._create()

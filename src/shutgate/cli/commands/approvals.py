@@ -7,7 +7,7 @@ from shutgate.cli.output import emit, say
 @command
 def approvals(invocation: Invocation) -> None:
     """List the calls that wait for a person."""
-    with invocation.store() as store:
+    with invocation.store_so_far() as store:
         erase_expired(store)
         waiting, now = pending(store), store.now()
     if invocation.json:

@@ -47,7 +47,7 @@ _NOT_IN_DETAILS = {
 def log(invocation: Invocation, last: int | None, follow: bool, **filters: Any) -> None:
     """Print the audit log, oldest first."""
     query = Query(**filters)
-    with invocation.store() as store:
+    with invocation.store() if follow else invocation.store_so_far() as store:
         end = store.settled_seq() if follow else last_seq(store)
         so_far = replace(query, before_seq=end + 1)
         found = search(store, so_far) if last is None else [*islice(search(store, so_far, True), last)][::-1]

@@ -22,7 +22,7 @@ def status(invocation: Invocation) -> None:
         digest, problem = invocation.policy().digest, None
     except PolicyError as error:
         digest, problem = None, str(error.problems[0])
-    with invocation.desk() as desk:
+    with invocation.desk(looking=True) as desk:
         approvals.erase_expired(desk.store)
         if blocks.any_expired(desk.store):
             desk.act(blocks.end_expired)
