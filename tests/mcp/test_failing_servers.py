@@ -76,6 +76,28 @@ def test_piped_requests_are_answered_before_it_ends(project):
     assert json.loads(project.run("mcp", "a", input=json.dumps(call)).stdout)["result"]["isError"] is False
 
 
+def test_a_signal_is_heeded_when_it_comes_as_the_input_ends(project):
+    start(project).close()
+    script = """
+        import asyncio, shutgate.cli as cli, shutgate.mcp.stdio as s
+        s._LAST_REPLIES_SECONDS, begin = 600, s.StdioFront._start
+        def start(front, work):
+            begin(front, work)
+            serving = next(task for task in asyncio.all_tasks() if task.get_coro().__name__ == "_serve")
+            front._input_ended.set()
+            asyncio.get_running_loop().call_soon(serving.cancel)  # as the signal's handler does
+        s.StdioFront._start = start
+        cli.main(["mcp", "a"])
+    """
+    process = project.python(script)
+    print(
+        '{"jsonrpc": "2.0", "id": 1, "method": "tools/call", "params": {"name": "hang"}}',
+        file=process.stdin,
+        flush=True,
+    )
+    assert process.wait(20) == 0
+
+
 def test_a_start_without_a_usable_policy_or_server_refuses(project):
     assert "cannot be read" in project.run("mcp", "a", code=2).stderr
     project.write("servers: {files: {command: [x]}}")

@@ -112,6 +112,10 @@ def test_each_failure_is_named_and_is_that_calls_alone(project, server):
     server.server_close()
     assert "cannot be reached" in text(wire.call("read"))
 
+    project.write(project.path.read_text().replace("a.read", "{a.read: {limits: [{calls: 1, per: agent}]}}"))
+    limited = Wire(project, "a")
+    assert all("cannot be reached" in text(limited.call("read")) for _ in range(2))
+
 
 def test_the_session_is_kept_resumed_renewed_and_ended(project, server):
     wire = Wire(project, "a")

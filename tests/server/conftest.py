@@ -4,6 +4,7 @@ import sys
 import pytest
 
 from tests.rigs import sdk_server
+from tests.rigs.bytecode import shared_bytecode  # noqa: F401
 
 
 @pytest.fixture(scope="session")

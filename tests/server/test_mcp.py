@@ -226,3 +226,20 @@ def test_an_idle_session_ends_with_its_server(project):
     assert subprocess.run(children, capture_output=True).stdout
     eventually(lambda: not subprocess.run(children, capture_output=True).stdout)
     assert wire.ask("ping").status_code == 404
+
+
+def test_an_agent_with_no_grant_on_a_server_cannot_start_it_or_go_on_listening(project):
+    gateway = start(project, patch="shutgate.server.doors.mcp.PING_SECONDS = 0")
+    wire, modern = HttpWire(gateway, "b", "other"), HttpWire(gateway, "b", "other", modern=True)
+    response = wire.ask("initialize", protocolVersion="2025-11-25")
+    assert "mcp-session-id" not in response.headers
+    for reply in (*messages(response), modern.request("server/discover")):
+        assert "grants this caller nothing" in reply["error"]["message"]
+    assert modern.request("tools/list")["result"]["tools"] == []
+    assert received(project) == [] and len(project.records(reason="tool_not_allowed")) == 2
+
+    former = HttpWire(gateway, "a", "other").begin()
+    news = messages(former.open("GET"))
+    project.write(project.path.read_text().replace(" a.", " b."))
+    assert {message["method"] for message in news} <= {"notifications/tools/list_changed"}
+    assert former.open("GET").status_code == 403

@@ -2,14 +2,19 @@
 
 import asyncio
 import os
+from collections.abc import Awaitable
 from typing import TYPE_CHECKING, Any
 
 import msgspec
 from msgspec import Struct
 
 from shutgate.gate.call import Call
+from shutgate.gate.edition import Edition
 from shutgate.mcp import capabilities, confirmation
+from shutgate.mcp.connection import forward
+from shutgate.mcp.exchange import Exchange, refuse
 from shutgate.mcp.headers import PARAM, mirror_arguments
+from shutgate.mcp.link import Link
 from shutgate.mcp.messages import (
     CAPABILITIES_KEY,
     INVALID_PARAMS,
@@ -23,11 +28,12 @@ from shutgate.mcp.messages import (
     tool_error,
 )
 from shutgate.mcp.upstream import UpstreamError
+from shutgate.policy.access import Access
 from shutgate.policy.lock import UNCOMPARED
 from shutgate.text import mention
 
 if TYPE_CHECKING:
-    from shutgate.mcp.relay import Exchange, Relay
+    from shutgate.mcp.relay import Relay
 
 # Some servers match keys whatever their case, so an unknown `Name` or `ARGUMENTS` could replace what was judged.
 _KEYS = frozenset({"name", "arguments", "_meta", "inputResponses", "requestState"})
@@ -43,91 +49,107 @@ class _Ending(Struct, rename="camel", gc=False):
 _decode_ending = msgspec.json.Decoder(_Ending).decode
 
 
-async def call_tool(relay: "Relay", exchange: "Exchange") -> Message:
+class _Way(Struct, gc=False):
+    """What was learnt of the server before a call was judged. The call goes by this link or by none."""
+
+    link: Link | None = None
+    fingerprint: str = UNCOMPARED
+    headers: dict[str, str] | None = None  # those that mirror its arguments
+    unsent: str | None = None  # why there is no link
+
+
+async def call_tool(relay: "Relay", exchange: Exchange) -> Message:
     request, context, keeper = exchange.request, exchange.context, relay.keeper
     params = request.arguments
-    name, state = params.get("name"), params.get("requestState")
-    tool, problem = f"{relay.name}.{name}" if type(name) is str else relay.name, _problem(params)
-    asked = problem is None and state is not None and state.startswith(confirmation.STATE_PREFIX)
-    if asked:
-        await confirmation.take_retry(keeper, context, request)
-        params, state = {k: v for k, v in params.items() if k not in ("requestState", "inputResponses")}, None
-
-    mirrored: dict[str, str] = {}
-
-    async def admit() -> Call:
-        # The server is reached first, so that one which is down uses up no approval and no limit.
-        live = UNCOMPARED if problem else await _look_ahead(relay, exchange, tool, mirrored)
-        return await keeper.aadmit(
-            context, tool, params.get("arguments"), fingerprint=live, resume=state, problem=problem
-        )
-
     try:
-        call = await admit()
-        offered = request.meta.get(CAPABILITIES_KEY) if request.modern else relay.client_capabilities
-        if call.asks_user and not asked and capabilities.can_elicit(offered):
+        _check(params)
+        asked = "requestState" in params and (params["requestState"] or "").startswith(confirmation.STATE_PREFIX)
+        if asked:
+            await confirmation.take_retry(keeper, context, request)
+            params = {key: value for key, value in params.items() if key not in ("requestState", "inputResponses")}
+        call, way = await _admit(relay, exchange, params)
+        if call.asks_user and not asked and _can_elicit(relay, request):
             if request.modern:
                 return confirmation.ask_by_retry(request, call)
-            seconds = call.edition.policy.rules.policy.approval_ttl
-            response = await relay.ask_client(exchange, "elicitation/create", confirmation.question(call), seconds)
+            seconds, question = call.edition.policy.rules.policy.approval_ttl, confirmation.question(call)
+            response = await relay.backchannel.ask(exchange.sink, "elicitation/create", question, seconds)
             await confirmation.take(keeper, context, call.decision.approval_id or "", response)
-            call = await admit()
-    except UpstreamError as error:
-        return await _unreached(relay, exchange, tool, error)
+            call, way = await _admit(relay, exchange, params)
     except Unreadable as error:
-        return refusal(request, (await keeper.aadmit(context, tool, problem=str(error))).decision, error.code)
-    if call.decision.outcome != "allow":
-        malformed = problem or (state is not None and call.decision.reason == "invalid_request")
+        return await refuse(keeper, relay.name, context, error, request)
+    if call.decision.outcome != "allow" or way.link is None:
+        malformed = params.get("requestState") is not None and call.decision.reason == "invalid_request"
         return refusal(request, call.decision, INVALID_PARAMS if malformed else REFUSED)
-    return await _forward(relay, exchange, call, params, mirrored)
+    return await _forward(relay, exchange, call, params, way.link, way.headers)
 
 
-def _problem(params: Params) -> str | None:
+def _can_elicit(relay: "Relay", request: Message) -> bool:
+    return capabilities.can_elicit(request.meta.get(CAPABILITIES_KEY) if request.modern else relay.client_capabilities)
+
+
+def _check(params: Params) -> None:
     if not params.keys() <= _KEYS:
-        return f"A call may not have {mention(min(params.keys() - _KEYS), 'this key')} among its params."
-    if type(params.get("name")) is not str or not params["name"]:
-        return "A call needs a `name`, which is a string."
-    if params.get("requestState") is not None and type(params["requestState"]) is not str:
-        return "A call's `requestState` must be the string that it was given."
-    return None
+        problem = f"A call may not have {mention(min(params.keys() - _KEYS), 'this key')} among its params."
+    elif type(params.get("name")) is not str or not params["name"]:
+        problem = "A call needs a `name`, which is a string."
+    elif params.get("requestState") is not None and type(params["requestState"]) is not str:
+        problem = "A call's `requestState` must be the string that it was given."
+    else:
+        return
+    raise Unreadable(problem, INVALID_PARAMS)
 
 
-async def _look_ahead(relay: "Relay", exchange: "Exchange", tool: str, mirrored: dict[str, str]) -> str:
-    """Gives the tool's live fingerprint, and fills in the headers that mirror its arguments.
+async def _admit(relay: "Relay", exchange: Exchange, params: Params) -> tuple[Call, _Way]:
+    """The server is reached first, so that one which is down uses up no approval and no limit."""
+    tool = f"{relay.name}.{params['name']}"
+    try:
+        way = await _look_ahead(relay, exchange, tool)
+    except UpstreamError as error:
+        way = _Way(unsent=f"{error} The call was not made.")
+    except asyncio.CancelledError:
+        await _judge(relay, exchange, tool, params, _Way(unsent="The call was cancelled before its server was ready."))
+        raise
+    return await _judge(relay, exchange, tool, params, way), way
 
-    The server hears nothing of a tool that the caller has no grant for.
-    """
-    edition = await relay.keeper.aedition()
+
+def _judge(relay: "Relay", exchange: Exchange, tool: str, params: Params, way: _Way) -> Awaitable[Call]:
+    arguments, state = params.get("arguments"), params.get("requestState")
+    return relay.keeper.aadmit(
+        exchange.context, tool, arguments, fingerprint=way.fingerprint, resume=state, unsent=way.unsent
+    )
+
+
+async def _look_ahead(relay: "Relay", exchange: Exchange, tool: str) -> _Way:
+    """The server hears nothing of a tool that the caller has no grant for. Raises UpstreamError or Unreadable."""
+    edition, connection, request = await relay.keeper.aedition(), relay.connection, exchange.request
     if not edition.offers(exchange.context, tool, relay.keeper.store.now()):
-        return UNCOMPARED
-    link, catalogue, request = await relay.connection.ready(), relay.connection.catalogue, exchange.request
-    name, sent = request.arguments["name"], exchange.headers
-    if tool in edition.policy.writes:
+        return _Way(unsent="The policy changed while the call was being judged; try again.")
+    link = connection.current(edition) or await connection.ready()
+    name, sent, way = request.arguments["name"], exchange.headers, _Way(link)
+    if link.server.url and _uses_something_up(edition, exchange.context.access(edition.policy), tool):
         await link.reach()
     try:
-        if request.modern and (link.server.url if sent is None else PARAM in " ".join(sent)):
-            schema = await catalogue.schema(link, name, request)
-            mirrored |= mirror_arguments(schema, request.arguments.get("arguments"), sent)
-        return await catalogue.fingerprint(link, name, request) if edition.policy.lock.pin(tool) else UNCOMPARED
+        if (link.server.url if sent is None else PARAM in " ".join(sent)) and request.modern:
+            schema = await connection.catalogue.schema(link, name, request)
+            way.headers = mirror_arguments(schema, request.arguments.get("arguments"), sent)
+        if edition.policy.lock.pin(tool):
+            way.fingerprint = await connection.catalogue.fingerprint(link, name, request)
     except UpstreamError:
         if link.problem:
             raise
-        return UNCOMPARED
+        await link.reach()  # a server that is up but will not list its tools holds only those that are locked
+    return way
 
 
-async def _unreached(relay: "Relay", exchange: "Exchange", tool: str, error: UpstreamError) -> Message:
-    """A call that the policy denies is told so, and recorded, whether or not its server is up."""
-    request, context, arguments = exchange.request, exchange.context, exchange.request.arguments.get("arguments")
-    who = {claim: getattr(context.caller, claim) for claim in ("agent", "tenant", "user", "roles")}
-    if (await relay.keeper.aedition()).policy.evaluate(tool, who, args=arguments).outcome == "deny":
-        decision = (await relay.keeper.aadmit(context, tool, arguments)).decision
-        if decision.outcome == "deny":
-            return refusal(request, decision)
-    return tool_error(request, f"{error} The call was not made.")
+def _uses_something_up(edition: Edition, access: Access, tool: str) -> bool:
+    if tool in edition.policy.writes or access.limits:
+        return True
+    entry = access.entries.get(tool) or edition.policy.entry(tool, access)
+    return any(permit.grant.limits for permit in entry.permits)
 
 
 async def _forward(
-    relay: "Relay", exchange: "Exchange", call: Call, params: Params, mirrored: dict[str, str]
+    relay: "Relay", exchange: Exchange, call: Call, params: Params, link: Link, headers: dict[str, str] | None
 ) -> Message:
     keeper, request, params = relay.keeper, exchange.request, dict(params)
     if params.get("arguments") is not None:
@@ -135,9 +157,11 @@ async def _forward(
     if (state := params.pop("requestState", None)) is not None:
         _, has_own, own = state.removeprefix(_RESUME_PREFIX).partition(":")
         params |= {"requestState": own} if has_own else {}
+    if link.problem:  # a new process has not been compared with the lock, so it does not get the call
+        await keeper.afinish(call, False, UpstreamError.__name__)
+        return tool_error(request, f"{link.problem} The call was not made.")
     try:
-        # Not a new link: the one in place is the one whose tools were compared with the lock.
-        reply = await relay.forward(exchange, params, relay.connection.link, mirrored)
+        reply = await forward(link, exchange, params, headers)
         ending = _ending(reply)
         if ending.result_type == "input_required":
             return await _pause(relay, exchange, call, reply)
@@ -162,10 +186,10 @@ def _ending(reply: Message) -> _Ending:
         return _Ending(result_type=None)
 
 
-async def _pause(relay: "Relay", exchange: "Exchange", call: Call, reply: Message) -> Message:
+async def _pause(relay: "Relay", exchange: Exchange, call: Call, reply: Message) -> Message:
     """The server's state goes inside the gate's own, which lets this one call go on, once, without a second count."""
     result = result_of(reply)
-    if objection := await relay.vet_input_requests(exchange, result):
+    if objection := await relay.backchannel.vet_input_requests(exchange, result):
         await relay.keeper.afinish(call, None, "InputRefused")
         return objection
     own = result.get("requestState")

@@ -50,8 +50,12 @@ class Child:
             raise
         child = cls(name, process, undertaker, listener)
         reader = LineReader(MAX_SERVER_BYTES, child._line, child._too_long, child._drained.set)
-        child._input, _ = await child._loop.connect_write_pipe(asyncio.Protocol, for_loop(process.stdin))
-        child._output, _ = await child._loop.connect_read_pipe(lambda: reader, for_loop(process.stdout))
+        try:
+            child._input, _ = await child._loop.connect_write_pipe(asyncio.Protocol, for_loop(process.stdin))
+            child._output, _ = await child._loop.connect_read_pipe(lambda: reader, for_loop(process.stdout))
+        except BaseException:  # nobody holds it yet, so nobody would close it
+            child._signal(signal.SIGKILL)
+            raise
         child._watcher = asyncio.create_task(child._report_end())
         return child
 
@@ -142,5 +146,6 @@ def _launch(name: str, server: Server, folder: str) -> tuple[_Process, _Process]
 
 async def _within(event: asyncio.Event, seconds: float) -> bool:
     with suppress(TimeoutError):
-        await asyncio.wait_for(event.wait(), seconds)
+        async with asyncio.timeout(seconds):
+            await event.wait()
     return event.is_set()

@@ -1,18 +1,23 @@
 """The relay's server: started when needed, and again after it dies or its entry in the policy changes."""
 
 import asyncio
-from collections.abc import Callable
+from collections.abc import Awaitable, Mapping
 
+from msgspec.structs import replace
+
+from shutgate.gate.edition import Edition
 from shutgate.gate.keeper import Keeper
+from shutgate.mcp import capabilities
 from shutgate.mcp.catalogue import Catalogue
-from shutgate.mcp.link import Link
-from shutgate.mcp.messages import Message, Sink, notification
+from shutgate.mcp.exchange import Exchange
+from shutgate.mcp.link import Link, Unasked
+from shutgate.mcp.messages import CAPABILITIES_KEY, Message, Params, Sink, notification
 from shutgate.mcp.upstream import UpstreamError
 from shutgate.policy.model import Server
 
 
 class Connection:
-    def __init__(self, keeper: Keeper, name: str, unasked: Callable[[Message, Sink | None], None]) -> None:
+    def __init__(self, keeper: Keeper, name: str, unasked: Unasked) -> None:
         self.name = name
         self.link: Link | None = None
         self.catalogue = Catalogue()
@@ -22,13 +27,18 @@ class Connection:
         self._lock = asyncio.Lock()
         self._closed = False
 
+    def current(self, edition: Edition) -> Link | None:
+        """The link, if it is open and is to the server as this edition has it."""
+        link, server = self.link, edition.policy.rules.servers.get(self.name)
+        return link if link and link.server is server and not link.problem and not self._lock.locked() else None
+
     async def ready(self) -> Link:
         """A link to the server as the policy now has it. Raises UpstreamError."""
-        edition, link = await self._keeper.aedition(), self.link
-        server = edition.policy.rules.servers.get(self.name)
-        if link and link.server is server and not link.problem and not self._lock.locked():
+        if link := self.current(await self._keeper.aedition()):
             return link
         async with self._lock:
+            edition = await self._keeper.aedition()
+            server = edition.policy.rules.servers.get(self.name)
             if (link := self.link) and not link.problem and server and _launch(link.server) == _launch(server):
                 link.server = server
                 return link
@@ -47,7 +57,7 @@ class Connection:
 
     async def _open(self, server: Server, folder: str) -> Link:
         self.catalogue.forget()
-        link = self.link = Link(self.name, server, self._unasked)
+        link = self.link = Link(self.name, server, self._heard)
         try:
             await link.open(folder)
             if self.handshake:
@@ -57,6 +67,21 @@ class Connection:
             link.lost(f"The server `{self.name}` did not start.")
             raise
         return link
+
+    def _heard(self, link: Link, message: Message, sink: Sink | None) -> None:
+        if message.method == "notifications/tools/list_changed":
+            self.catalogue.forget()
+        self._unasked(link, message, sink)
+
+
+def forward(
+    link: Link, exchange: Exchange, params: Params, headers: Mapping[str, str] | None = None
+) -> Awaitable[Message]:
+    """Sends the request on with these params, less the capabilities that the relay would refuse to serve."""
+    request = exchange.request
+    if offered := request.meta.get(CAPABILITIES_KEY):
+        params = {**params, "_meta": {**request.meta, CAPABILITIES_KEY: capabilities.of_client(offered, link.server)}}
+    return link.request(replace(request, params=params or request.params), exchange.sink, headers)
 
 
 def _launch(server: Server) -> object:

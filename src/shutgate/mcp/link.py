@@ -21,6 +21,8 @@ _QUICK_SECONDS = 60  # for all but calls; long enough for `npx` to fetch a serve
 _LOOK_SECONDS = 0.25
 _SLOW_METHODS = ("tools/call", "resources/read", "prompts/get")
 
+Unasked = Callable[["Link", Message, Sink | None], None]
+
 
 class _Waiting:
     __slots__ = ("heard_at", "reply", "request", "sink", "subscribed")
@@ -34,7 +36,7 @@ class _Waiting:
 
 
 class Link:
-    def __init__(self, name: str, server: Server, unasked: Callable[[Message, Sink | None], None]) -> None:
+    def __init__(self, name: str, server: Server, unasked: Unasked) -> None:
         """`unasked` gets the server's own requests and notifications, with the sink of the request they belong to."""
         self.name = name
         self.server = server
@@ -50,6 +52,10 @@ class Link:
 
     async def open(self, folder: str) -> None:
         self._upstream = await connect(self.name, self.server, folder, self)
+        if self.problem:  # it was closed meanwhile, when there was nothing yet to close
+            self._closing = asyncio.create_task(self._upstream.close())
+            await self.close()
+            raise UpstreamError(self.problem)
 
     async def reach(self) -> None:
         if self._upstream:
@@ -104,10 +110,10 @@ class Link:
                 if message.method == "notifications/subscriptions/acknowledged":
                     waiting.subscribed = message.arguments.get("notifications") or {}
                 meta = {**message.meta, SUBSCRIPTION_KEY: waiting.request.id}
-                self._unasked(replace(message, params={**message.arguments, "_meta": meta}), waiting.sink)
+                self._unasked(self, replace(message, params={**message.arguments, "_meta": meta}), waiting.sink)
         else:
             waiting = self._find(during) if during else self._only_call(message)
-            self._unasked(message, waiting.sink if waiting else None)
+            self._unasked(self, message, waiting.sink if waiting else None)
 
     def tell_subscribers(self, topic: str, method: str) -> None:
         for waiting in self._waiting.values():

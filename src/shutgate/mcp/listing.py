@@ -57,7 +57,7 @@ def named(items: object, key: str = "name") -> list[Params]:
 async def fetch_tools(name: str, server: Server, folder: str) -> list[Params]:
     """Starts or reaches the server, lists its tools in whichever protocol it speaks, and leaves."""
 
-    def decline(message: Message, _: Sink | None) -> None:
+    def decline(link: Link, message: Message, _: Sink | None) -> None:
         if message.id or message.id == 0:
             ping = message.method == "ping"
             link.send(answer(message.id, {}) if ping else failure(message.id, METHOD_NOT_FOUND, "Not supported."))

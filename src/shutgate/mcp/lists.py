@@ -34,6 +34,11 @@ async def filter_page(
     return private({**page, key: items})
 
 
+def empty_page(method: str, modern: bool) -> Params:
+    """For a caller in whose name the server is not even asked."""
+    return {LISTS[method][0]: []} | ({"resultType": "complete", "ttlMs": 0, "cacheScope": "private"} if modern else {})
+
+
 def private(result: Params) -> Params:
     """What one caller may see is not for a shared cache, nor for long."""
     if "cacheScope" in result:

@@ -8,15 +8,16 @@ import stat
 import sys
 import threading
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Coroutine
 from contextlib import suppress
-from typing import BinaryIO
+from typing import Any, BinaryIO
 
 from shutgate.gate.context import RunContext
 from shutgate.gate.keeper import Keeper
+from shutgate.mcp.exchange import Exchange, refuse
 from shutgate.mcp.lines import LineReader, for_loop
 from shutgate.mcp.messages import MAX_CLIENT_BYTES, Message, Unreadable, from_client
-from shutgate.mcp.relay import Exchange, Relay, refuse
+from shutgate.mcp.relay import Relay
 
 IDLE_SECONDS = 30 * 60  # a desktop client keeps one process for days, and those are many tasks
 _LAST_REPLIES_SECONDS = 10.0
@@ -26,18 +27,19 @@ _MOST_UNREAD_BYTES = 256 * 2**20
 class StdioFront:
     def __init__(self, keeper: Keeper, server: str, new_run: Callable[[], RunContext]) -> None:
         self._keeper = keeper
+        self._loop = asyncio.get_running_loop()
         self._new_run = new_run
         self._relay = Relay(keeper, server, new_run(), self._send)
         self._last_used = time.time()  # not the monotonic clock, which stops while a laptop sleeps
-        self._tasks: set[asyncio.Task[None]] = set()
+        self._tasks: set[asyncio.Task[Any] | None] = set()
         self._input_ended = asyncio.Event()
         self._output: asyncio.WriteTransport | None = None
 
     async def serve(self) -> None:
         """Until the client's input ends or a signal comes. The server is gone when this returns."""
-        loop, serving = asyncio.get_running_loop(), asyncio.create_task(self._serve())
+        serving = asyncio.create_task(self._serve())
         for number in (signal.SIGTERM, signal.SIGINT, signal.SIGHUP):
-            loop.add_signal_handler(number, serving.cancel)
+            self._loop.add_signal_handler(number, serving.cancel)
         try:
             with suppress(asyncio.CancelledError):
                 await serving
@@ -45,7 +47,7 @@ class StdioFront:
             await self._relay.close()
 
     async def _serve(self) -> None:
-        loop = asyncio.get_running_loop()
+        loop = self._loop
         if _is_pipe(sys.stdout.buffer):
             self._output, _ = await loop.connect_write_pipe(
                 asyncio.Protocol, for_loop(_reopen(sys.stdout.buffer, "wb"))
@@ -55,7 +57,8 @@ class StdioFront:
         edition = self._keeper.watch.edition
         while not self._input_ended.is_set():
             with suppress(TimeoutError):
-                await asyncio.wait_for(self._input_ended.wait(), 0.5)
+                async with asyncio.timeout(0.5):  # `wait_for` would swallow a signal that came as the input ended
+                    await self._input_ended.wait()
             if edition is not (edition := self._keeper.watch.edition):
                 self._relay.policy_changed()
         deadline = time.monotonic() + _LAST_REPLIES_SECONDS
@@ -64,31 +67,34 @@ class StdioFront:
 
     def _line(self, line: bytes) -> None:
         try:
-            self._start(from_client(line))
+            self._start(self._handle(from_client(line)))
         except Unreadable as error:
-            self._start(error)
+            self._start(self._refuse(error))
 
     def _too_long(self) -> None:
-        self._start(Unreadable(f"A message may have {MAX_CLIENT_BYTES >> 20} MiB, no more."))
+        self._start(self._refuse(Unreadable(f"A message may have {MAX_CLIENT_BYTES >> 20} MiB, no more.")))
 
-    def _start(self, message: Message | Unreadable) -> None:
-        task = asyncio.create_task(self._handle(message))
-        self._tasks.add(task)
-        task.add_done_callback(self._tasks.discard)
+    def _start(self, work: Coroutine[Any, Any, None]) -> None:
+        """Each task takes itself off the list, since a callback would cost another turn of the loop."""
+        self._tasks.add(self._loop.create_task(work))
 
-    async def _handle(self, message: Message | Unreadable) -> None:
-        relay = self._relay
-        if isinstance(message, Unreadable):
-            return self._send(await refuse(self._keeper, relay.name, relay.context, message))
-        calling = message.method == "tools/call"  # pings and listings go on while nobody is at work
+    async def _refuse(self, error: Unreadable) -> None:
+        try:
+            self._send(await refuse(self._keeper, self._relay.name, self._relay.context, error))
+        finally:
+            self._tasks.discard(asyncio.current_task(self._loop))
+
+    async def _handle(self, message: Message) -> None:
+        relay, calling = self._relay, message.method == "tools/call"  # pings and listings go on while nobody is at work
         if calling:
-            if time.time() - self._last_used > IDLE_SECONDS:
+            if (now := time.time()) - self._last_used > IDLE_SECONDS:
                 relay.context = self._new_run()
-            self._last_used = time.time()
+            self._last_used = now
         try:
             if reply := await relay.handle(Exchange(message, relay.context, self._send)):
                 self._send(reply)
         finally:
+            self._tasks.discard(asyncio.current_task(self._loop))
             if calling:
                 self._last_used = time.time()
 

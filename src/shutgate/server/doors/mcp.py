@@ -7,9 +7,11 @@ from msgspec import UNSET
 
 from shutgate.gate.context import RunContext
 from shutgate.mcp import messages
+from shutgate.mcp.entrance import has_business, turn_away
+from shutgate.mcp.exchange import Exchange, refuse
 from shutgate.mcp.headers import HANDSHAKE_VERSIONS, SESSION, VERSION, check_mirror
-from shutgate.mcp.messages import Message, Unreadable, failure, from_client, refusal
-from shutgate.mcp.relay import WITHDRAWN, Exchange, refuse
+from shutgate.mcp.messages import Message, Unreadable, failure, from_client
+from shutgate.mcp.relay import WITHDRAWN
 from shutgate.server.door import Door, Worker
 from shutgate.server.mcp.handover import Handover
 from shutgate.server.mcp.sessions import IDLE_SECONDS, Session, Sessions, owner
@@ -58,6 +60,8 @@ class Mcp(Door):
             return await self._post(request, server, context, session, sent)
         request.expect("POST", "GET", "DELETE")
         if request.method == "GET":
+            if not has_business(self.worker.keeper, context, server):
+                raise Rejection(403, "tool_not_allowed", "The policy grants this caller nothing on this server.")
             return await self._listen(request, session)
         self._sessions.end(session)
         return await request.respond(200)
@@ -83,7 +87,8 @@ class Mcp(Door):
         if session is None:
             # A caller that the policy refuses whatever it asks must not start a server, nor take another's place.
             if context.invalid or context.access(keeper.watch.edition.policy).refusal:
-                return await self._turn_away(request, server, context, message)
+                denial = await turn_away(keeper, context, server, message)
+                return await Stream(request).end(denial, 200 if message.method == "tools/call" else 403)
             if message.method == "initialize" and message.id is not UNSET:
                 return await self._initialize(request, server, context, message)
             session = self._sessions.shared(server, context, stateless)
@@ -96,12 +101,6 @@ class Mcp(Door):
         code = reply.error.get("code") if stateless and reply and reply.error else None
         status, link = _STATELESS_STATUS.get(code, 200) if type(code) is int else 200, session.relay.connection.link
         return await stream.end(reply, status, as_events=link is not None and link.streams)
-
-    async def _turn_away(self, request: Request, server: str, context: RunContext, message: Message) -> None:
-        calling, params = message.method == "tools/call", message.arguments
-        name = f"{server}.{params.get('name') if calling else message.method or 'reply'}"
-        call = await self.worker.keeper.aadmit(context, name, params.get("arguments"), feature=True)
-        await Stream(request).end(refusal(message, call.decision), 200 if calling else 403)
 
     async def _initialize(self, request: Request, server: str, context: RunContext, message: Message) -> None:
         session = self._sessions.begin(server, context)
@@ -176,12 +175,12 @@ class Mcp(Door):
                 stream.standing.cancel()
 
     async def _still_welcome(self, session: Session, stream: Stream) -> bool:
-        """A stream must not outlast the token or the tenant that opened it."""
+        """A stream must not outlast the token, the tenant or the grants that opened it."""
         try:
             context = await self.worker.sign_in.agent(stream.request)
         except Rejection:
             return False
-        return context.caller == session.caller and not context.access(self._edition.policy).refusal
+        return context.caller == session.caller and has_business(self.worker.keeper, context, session.relay.name)
 
     def drain(self) -> None:
         self._draining = True

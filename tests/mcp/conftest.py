@@ -1,0 +1,1 @@
+from tests.rigs.bytecode import shared_bytecode  # noqa: F401

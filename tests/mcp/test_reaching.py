@@ -1,0 +1,194 @@
+"""Who reaches a server, by which process, and what is recorded when nobody does."""
+
+import asyncio
+import json
+import os
+import signal
+import subprocess
+
+import pytest
+
+from shutgate.gate.context import RunContext
+from shutgate.gate.keeper import Keeper
+from shutgate.mcp import backchannel, child, link
+from shutgate.mcp.exchange import Exchange
+from shutgate.mcp.messages import Message, result_of
+from shutgate.mcp.relay import Relay
+from tests.rigs.project import eventually
+from tests.rigs.wire import MODERN, WIRE_SERVER, Wire, decision_in, received
+
+CALL = Message(id=1, method="tools/call", params={"name": "read"})
+
+
+def play(project, story):
+    """Runs `story(relay, send, pushed)` on a relay in this process, to hold it at one step or another."""
+    project.write(f"policy: {{allowlist: [a.read]}}\nservers: {{a: {{command: {WIRE_SERVER}}}}}")
+    keeper, context, pushed = Keeper(project.path), RunContext(), []
+    project.callback(keeper.close)
+
+    async def main():
+        relay = Relay(keeper, "a", context, pushed.append)
+        try:
+            async with asyncio.timeout(20):
+                await story(
+                    relay, lambda m: asyncio.create_task(relay.handle(Exchange(m, context, pushed.append))), pushed
+                )
+        finally:
+            await relay.close()
+
+    asyncio.run(main())
+
+
+@pytest.fixture
+def launched(monkeypatch):
+    """The server processes that this process starts."""
+    processes, launch = [], child._launch
+
+    def noting(*given):
+        pair = launch(*given)
+        processes.append(pair[0])
+        return pair
+
+    monkeypatch.setattr(child, "_launch", noting)
+    yield processes
+    for process in processes:
+        process.kill()
+
+
+def test_a_caller_with_no_grant_on_a_server_does_not_start_it(project):
+    project.write(f"""
+        policy: {{allowlist: [ab.read, {{a.old: {{expires: 2020-01-01}}}}]}}
+        roles: {{reader: {{allowlist: [a.read]}}}}
+        agents: {{bot: {{}}, reader: {{roles: [reader]}}}}
+        servers:
+          a: {{command: {WIRE_SERVER}, sampling: true}}
+          docs: {{command: {WIRE_SERVER}, resources: ["file:///docs"]}}
+          prompts: {{command: {WIRE_SERVER}, prompts: [greet]}}
+    """)
+    wire = Wire(project, "a", "--agent", "bot")
+    wire.send(method="notifications/initialized")
+    methods = ["initialize", "server/discover", "ping", "logging/setLevel", "subscriptions/listen"]
+    for method in methods:
+        assert "grants this caller nothing on the server `a`" in wire.request(method)["error"]["message"]
+    assert wire.request("tools/list")["result"] == {"tools": []}
+    assert wire.request("prompts/list", _meta=MODERN)["result"]["cacheScope"] == "private"
+    assert "error" in Wire(project, "docs", "--agent", "stranger").request("initialize")
+    assert received(project) == []
+    assert [r["tool"] for r in project.records(reason="tool_not_allowed")] == [f"a.{method}" for method in methods]
+    for server, agent in [("a", "reader"), ("docs", "bot"), ("prompts", "bot")]:
+        assert Wire(project, server, "--agent", agent).initialize()["capabilities"]
+
+
+def test_every_call_to_a_server_that_is_down_is_recorded_and_uses_nothing_up(project):
+    project.write("""
+        policy:
+          allowlist: [{a.read: {limits: [{calls: 1, per: agent}]}}, a.blocked, {a.small: {args: {n: 1}}}]
+          writes: [a.write, a.die]
+        servers: {a: {command: [./server]}}
+    """)
+    server, wire = project.folder / "server", Wire(project, "a")
+    script = f"#!/bin/sh\nexec {subprocess.list2cmdline(json.loads(WIRE_SERVER))}\n"
+    server.write_text(script)
+    server.chmod(0o755)
+    approvals = [decision_in(wire.call(name))["approval_id"] for name in ("write", "die")]
+    for approval in approvals:
+        project.run("approve", approval)
+    project.run("block", "a.blocked", "--for", "1h", "--reason", "test")
+    server.chmod(0o644)
+    wire.call("die")
+    before = len(project.records(event="decision"))
+    names = ["read", "write", "blocked", "small"]
+    reasons = [wire.reason(name, {"n": 2} if name == "small" else {}) for name in names]
+    assert reasons == ["server_unavailable", "server_unavailable", "incident_deny", "argument_not_allowed"]
+    records = project.records(event="decision")[before:]
+    assert [(r["tool"], r["outcome"]) for r in records] == [(f"a.{name}", "deny") for name in names]
+    assert "cannot be started" in records[0]["detail"]
+    server.chmod(0o755)
+    assert [wire.reason(name) for name in ("read", "write", "read")] == [None, None, "limit_exceeded"]
+
+
+def test_a_policy_edit_elsewhere_leaves_the_process_and_its_calls_alone(project):
+    entry = f"servers: {{a: {{command: {WIRE_SERVER}, env: {{K: 'env:HOME'}}}}}}"
+    wire = Wire(project.write(f"policy: {{allowlist: [a.ignore]}}\n{entry}"), "a")
+    wire.initialize()
+    wire.send(id="slow", method="tools/call", params={"name": "ignore"})
+    eventually(lambda: received(project, "tools/call"))
+    project.write(f"# moved\npolicy: {{allowlist: [a.ignore, a.read]}}\n{entry}")
+    eventually(lambda: wire.reason("read") is None)
+    assert len(received(project, "initialize")) == 1
+
+
+def test_a_process_started_after_the_comparison_does_not_get_the_call(project, launched):
+    async def story(relay, send, _):
+        admit = relay.keeper.aadmit
+
+        async def restarting(*given, **particulars):
+            os.kill(launched[0].pid, signal.SIGKILL)
+            while not relay.connection.link.problem:
+                await asyncio.sleep(0.01)
+            await relay.connection.ready()
+            return await admit(*given, **particulars)
+
+        relay.keeper.aadmit = restarting
+        assert "was not made" in result_of(await send(CALL))["content"][0]["text"]
+
+    play(project, story)
+    assert len(launched) == 2 and received(project) == []
+    assert project.records(event="result")[0]["status"] == "error"
+
+
+def test_a_call_cancelled_while_its_server_starts_is_recorded_and_leaves_no_process(project, launched, monkeypatch):
+    async def story(relay, send, _):
+        async def cancelling(*_):
+            calling.cancel()
+            await asyncio.sleep(1)
+
+        monkeypatch.setattr(asyncio.get_running_loop(), "connect_write_pipe", cancelling)
+        monkeypatch.setattr(child, "for_loop", lambda pipe: pipe)
+        await asyncio.wait([calling := send(CALL)])
+
+    play(project, story)
+    assert launched[0].wait(5) == -signal.SIGKILL
+    assert "cancelled" in project.records(outcome="deny")[0]["detail"]
+    launched[0].stdin.close()
+    launched[0].stdout.close()
+
+
+def test_a_relay_closed_while_its_server_starts_leaves_no_process(project, launched, monkeypatch):
+    async def story(relay, send, _):
+        connect = link.connect
+
+        async def closing(*given):
+            await relay.close()
+            return await connect(*given)
+
+        monkeypatch.setattr(link, "connect", closing)
+        await send(Message(method="notifications/initialized"))
+        assert launched[0].returncode is not None
+
+    play(project, story)
+
+
+def test_a_servers_unanswered_requests_are_bounded(project):
+    async def story(relay, send, pushed):
+        opened = await relay.connection.ready()
+        for number in [0, *range(backchannel.MOST_OWED + 5)]:
+            opened.received(Message(id=number, method="roots/list"))
+        await send(CALL)
+        assert len(pushed) == backchannel.MOST_OWED
+        assert sum("error" in message for message in received(project)) == 6
+
+    play(project, story)
+
+
+def test_news_of_a_resource_stops_when_the_policy_closes_it(project):
+    async def story(relay, send, pushed):
+        news = Message(method="notifications/resources/updated", params={"uri": "file:///docs/a"})
+        closed = project.path.read_text()
+        for policy, opens in [(closed[:-2] + ", resources: ['file:///docs']}}", True), (closed, False)]:
+            project.write(policy)
+            eventually(lambda opens=opens: bool(relay.keeper.edition().policy.rules.servers["a"].resources) == opens)
+            (relay.connection.link or await relay.connection.ready()).received(news)
+        assert pushed == [news]
+
+    play(project, story)
