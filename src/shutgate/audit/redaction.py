@@ -39,7 +39,7 @@ class Redactor:
         """A tool's or route's name as the caller gave it."""
         if type(name) is not str:
             return f"({type(name).__name__})"
-        known = policy.names(name) or looks_like_name(name)
+        known = looks_like_name(name) or policy.names(name)
         return name if known else self.digest(name.encode(errors="replace").decode())
 
     def arguments(self, args: Arguments, verdict: Verdict, who: Who) -> dict[str, Any]:

@@ -66,6 +66,8 @@ def format_number(number: int | float | Decimal) -> str:
 
 def canonical(value: Json) -> bytes:
     """JSON that is the same exactly for equal values of the same JSON type."""
+    if type(value) is float:
+        return format_number(value).encode()
     return _encode_sorted(value if type(value) in _SPELT else _respell(value))
 
 
