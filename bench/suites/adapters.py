@@ -12,6 +12,7 @@ import gc
 import statistics
 from collections.abc import Awaitable, Callable
 from importlib.metadata import version
+from itertools import cycle, permutations
 from time import perf_counter
 from typing import Any
 
@@ -143,7 +144,7 @@ def run(report: Report, quick: bool) -> None:
 
 
 def _added(samples: dict[str, list[float]], label: str) -> float:
-    """Each pair ran back to back, so a drift in the machine's speed cancels out."""
+    """Each pair ran in one round, so a drift in the machine's speed cancels out."""
     return statistics.median(a - b for a, b in zip(samples[label], samples["empty hook"], strict=True))
 
 
@@ -159,6 +160,10 @@ async def _measure(gate: Gate, build: Builder, seconds: float) -> dict[str, list
     async def sample(label: str) -> float:
         script.turns, start, before = [[("quote", ARGUMENTS)] * CALLS], contenders[label](), Tally.calls
         Tally.run = surrounding if label == IN_PLACE else None
+        gc.collect()  # or a sample would pay for the garbage of the one before it
+        if label == "run.call":
+            await plain_calls()  # a tight loop has warm caches
+            before = Tally.calls
         began = perf_counter()
         await start()
         elapsed = perf_counter() - began
@@ -168,16 +173,17 @@ async def _measure(gate: Gate, build: Builder, seconds: float) -> dict[str, list
 
     samples: dict[str, list[float]] = {label: [] for label in contenders}
     with gate.run(agent="bench") as surrounding:
+        gc.freeze()  # or each collection would go over four frameworks' modules
         for label in contenders:
             await sample(label)
-        gc.freeze()  # or full collections over four frameworks' modules would land on whichever sample came next
-        order, deadline = ["adapter", "empty hook", IN_PLACE], perf_counter() + seconds
+        gc.freeze()
+        # Every order in turn, so that no contender always follows the same one.
+        orders, deadline = cycle(permutations(contenders)), perf_counter() + seconds
         while perf_counter() < deadline:
-            order.reverse()
-            for label in (*order, "run.call"):
+            for label in next(orders):
                 samples[label].append(await sample(label))
         gc.unfreeze()
     recorded = sum(1 for _ in search(gate.keeper.store, Query(event="result")))
-    if recorded != 3 * CALLS * (len(samples["adapter"]) + 1):
+    if recorded != 4 * CALLS * (len(samples["adapter"]) + 1):
         raise RuntimeError(f"only {recorded} calls were recorded")
     return samples
