@@ -77,21 +77,23 @@ def test_piped_requests_are_answered_before_it_ends(project):
 
 
 def test_a_signal_is_heeded_when_it_comes_as_the_input_ends(project):
-    start(project).close()
+    project.write(f"policy: {{allowlist: [a.ignore]}}\nservers: {{a: {{command: {WIRE_SERVER}}}}}")
     script = """
         import asyncio, shutgate.cli as cli, shutgate.mcp.stdio as s
         s._LAST_REPLIES_SECONDS, begin = 600, s.StdioFront._start
-        def start(front, work):
-            begin(front, work)
+        def end(front):
             serving = next(task for task in asyncio.all_tasks() if task.get_coro().__name__ == "_serve")
             front._input_ended.set()
-            asyncio.get_running_loop().call_soon(serving.cancel)  # as the signal's handler does
+            front._loop.call_soon(serving.cancel)  # as the signal's handler does
+        def start(front, work):
+            begin(front, work)
+            front._loop.call_later(0.1, end, front)
         s.StdioFront._start = start
         cli.main(["mcp", "a"])
     """
     process = project.python(script)
     print(
-        '{"jsonrpc": "2.0", "id": 1, "method": "tools/call", "params": {"name": "hang"}}',
+        '{"jsonrpc": "2.0", "id": 1, "method": "tools/call", "params": {"name": "ignore"}}',
         file=process.stdin,
         flush=True,
     )

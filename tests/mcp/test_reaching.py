@@ -82,7 +82,7 @@ def test_a_caller_with_no_grant_on_a_server_does_not_start_it(project):
 def test_every_call_to_a_server_that_is_down_is_recorded_and_uses_nothing_up(project):
     project.write("""
         policy:
-          allowlist: [{a.read: {limits: [{calls: 1, per: agent}]}}, a.blocked, {a.small: {args: {n: 1}}}]
+          allowlist: [{a.read: {limits: [{calls: 1, per: run}]}}, a.blocked, {a.small: {args: {n: 1}}}]
           writes: [a.write, a.die]
         servers: {a: {command: [./server]}}
     """)

@@ -112,7 +112,7 @@ def test_each_failure_is_named_and_is_that_calls_alone(project, server):
     server.server_close()
     assert "cannot be reached" in text(wire.call("read"))
 
-    project.write(project.path.read_text().replace("a.read", "{a.read: {limits: [{calls: 1, per: agent}]}}"))
+    project.write(project.path.read_text().replace("a.read", "{a.read: {limits: [{calls: 1, per: run}]}}"))
     limited = Wire(project, "a")
     assert all("cannot be reached" in text(limited.call("read")) for _ in range(2))
 
