@@ -13,10 +13,12 @@ import pytest
 from shutgate import Denied
 from shutgate.gate import holds
 from shutgate.ledger import leases
+from shutgate.ledger.book import Book
 from shutgate.ledger.money import dollars, parse_usd
+from shutgate.store import Store
 from tests.rigs.project import eventually
 from tests.rigs.provider import Call, events, reply
-from tests.rigs.routes import HELLO
+from tests.rigs.routes import HELLO, Routes
 
 ROUNDS = int(os.environ.get("SHUTGATE_TEST_ROUNDS", "1"))
 
@@ -291,3 +293,16 @@ def test_an_unclear_amount_is_refused(text):
 def test_amounts_are_printed_as_they_can_be_typed():
     for text in ("$0.00", "$10.00", "$0.50", "$100.000000001"):
         assert dollars(parse_usd(text)) == text
+
+
+def test_a_call_does_not_wait_for_another_providers_ledger(postgres_project):
+    routes = Routes(postgres_project)
+    run = routes.run()
+
+    def call_meanwhile(tx):
+        tx.draft(Book).account("spare")
+        return run.dispatch("returns", HELLO)
+
+    with Store(postgres_project.store) as store:
+        assert store.write(call_meanwhile)["choices"]
+    assert routes.money() == ("0.995", "0")

@@ -38,15 +38,19 @@ def resize(tx: Transaction, reservation: Hold, change_nanousd: int) -> None:
         limits.amend(StoredCounters(tx), tx.now, changes)
 
 
-def release(tx: Transaction, run_key: bytes, reservation_id: str, why: str) -> Hold | None:
+def current(tx: Transaction, reservation: Hold) -> Hold | None:
+    """A reservation as it stands now, unless it has ended."""
+    return tx.draft(Book).reservations(reservation.provider, reservation.run_key or b"").get(reservation.id)
+
+
+def release(tx: Transaction, hold: Hold, why: str) -> Hold | None:
     """Ends a reservation. Returns it as it stood, unless it had ended already."""
-    book = tx.draft(Book)
-    reservation = book.reservations(run_key).get(reservation_id)
+    reservation = current(tx, hold)
     if reservation is None:
         return None
     left = replace(reservation)
     resize(tx, reservation, -reservation.amount)
-    book.remove(reservation)
+    tx.draft(Book).remove(reservation)
     data = {"reservation": left.id, "provider": left.provider, "released_usd": usd(left.amount), "why": why}
     append(tx, record(left.spender, "release", left.route, data))
     return left
@@ -69,7 +73,7 @@ def sweep(store: Store, alarm: Alarm) -> None:
 
 def _lapse(tx: Transaction, alarm: Alarm, hold: Hold) -> bool:
     if hold.run_key:
-        return release(tx, hold.run_key, hold.id, "lapsed") is not None
+        return release(tx, hold, "lapsed") is not None
     if not tx.draft(Book).remove(hold):
         return False
     # It may have left, and nobody will hear what it cost. Its limits have counted the same amount.

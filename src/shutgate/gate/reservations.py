@@ -76,7 +76,6 @@ class Job(Routed):
         self._prepare(self.keeper.edition())
 
         def decide_and_undo(tx: Transaction) -> None:
-            tx.lock(b"ledger")
             raise _Rehearsed(self._decide(tx))
 
         try:
@@ -89,7 +88,7 @@ class Job(Routed):
         self.blocking = blocking
         leases.drop(self.id)
         try:
-            await self._write(lambda tx: holds.release(tx, self._run_key(), self.id, "released"), keep=True)
+            await self._write(lambda tx: holds.release(tx, self._hold, "released"), keep=True)
         except StoreError as failure:
             self.keeper.unavailable(failure)
 
@@ -117,10 +116,14 @@ class Job(Routed):
         book, counters, policy = tx.draft(Book), StoredCounters(tx), self.edition.policy
         name = policy.rules.routes[self.name].provider
         provider, (to_fit, to_count) = policy.rules.providers[name], self._claims
+        run_key = self._run_key()
+        held = book.reservations(name, run_key)  # first, for its lock
         if tx.rows("SELECT 1 FROM holds WHERE id = ?", (self.id,)):
             return deny("invalid_request", "Another copy of this job is running; let it finish, or stop it.")
-        if len(book.reservations(self._run_key())) >= _MOST_IN_A_RUN:
-            return deny("limit_exceeded", f"This run already has {_MOST_IN_A_RUN} reservations; release some.")
+        if len(held) >= _MOST_IN_A_RUN:
+            return deny(
+                "limit_exceeded", f"This run already has {_MOST_IN_A_RUN} reservations at `{name}`; release some."
+            )
         if provider.prepaid:
             self.available_nanousd = book.account(name).available
         if isinstance(fitting := to_fit.check(counters, tx.now) if to_fit else [], Decision):
@@ -135,11 +138,7 @@ class Job(Routed):
             to_count.check(counters, tx.now)
             reserved = to_count.reserve(counters, fitting[0])
         self._hold = Hold(self.id, self.spender, self.name, name, provider.prepaid, self.nanousd, self._process)
-        self._hold.counters, self._hold.run_key, self._hold.ends = (
-            holds.write_counters(reserved),
-            self._run_key(),
-            self.ends,
-        )
+        self._hold.counters, self._hold.run_key, self._hold.ends = holds.write_counters(reserved), run_key, self.ends
         leased = tx.now + LEASE_SECONDS if self._process else None
         book.add(self._hold, min(moment for moment in (leased, self.ends) if moment))
         return self._verdict.decision
@@ -160,11 +159,10 @@ def release_for(agent: str, reservation_id: str) -> Callable[[Transaction], Hold
     """The work that ends one of this agent's reservations, made in any process."""
 
     def release(tx: Transaction) -> Hold | None:
-        tx.draft(Book)
         for (body,) in tx.rows("SELECT body FROM holds WHERE id = ?", (reservation_id,)):
             hold = read_hold(body)
             if hold.run_key and hold.process is None and hold.spender.agent == agent:
-                return holds.release(tx, hold.run_key, hold.id, "released")
+                return holds.release(tx, hold, "released")
         return None
 
     return release

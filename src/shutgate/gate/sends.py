@@ -130,7 +130,7 @@ class Send(Routed):
     def _take(self, tx: Transaction) -> Decision:
         plan, worst = self.plan, self.plan.worst_nanousd
         self._hold: Hold | None = None
-        self._drawn: tuple[bytes, str, int] | None = None
+        self._drawn: tuple[Hold, int] | None = None
         self._reserved: list[limits.Reserved] = []
         reservation = self._reservation(tx) if worst else None
         drawn = min(reservation.amount, worst or 0) if reservation else 0
@@ -147,14 +147,14 @@ class Send(Routed):
             provider, prepaid = plan.route.provider, plan.provider.prepaid
             self._hold = Hold(self.id, self.spender, plan.name, provider, prepaid, worst, this_process())
             tx.draft(Book).add(self._hold, tx.now + LEASE_SECONDS)
-        if reservation and reservation.run_key:
-            self._drawn = reservation.run_key, reservation.id, drawn
+        if reservation:
+            self._drawn = reservation, drawn
         return self._verdict.decision
 
     def _reservation(self, tx: Transaction) -> Hold | None:
-        best, ours = None, (self.plan.name, self.plan.route.provider)
-        for each in tx.draft(Book).reservations(self._run_key()).values():
-            if (each.route, each.provider) == ours and each.amount > (best.amount if best else 0):
+        best = None
+        for each in tx.draft(Book).reservations(self.plan.route.provider, self._run_key()).values():
+            if each.route == self.plan.name and each.amount > (best.amount if best else 0):
                 best = each
         return best
 
@@ -243,7 +243,7 @@ class Send(Routed):
         data: dict[str, Any] = (
             self._destination() if ending.error == NO_CONNECTION else {"send_id": self.id, "provider": provider}
         )
-        used = self.cost_nanousd or 0
+        used = cost or 0
         if hold and not tx.draft(Book).remove(hold):  # it lapsed, and was charged in full then
             used = max(used, hold.amount)
             cost = used - hold.amount
@@ -272,8 +272,8 @@ class Send(Routed):
         if hold.prepaid and cost_nanousd:
             accounts.charge(tx, self.edition.alarm, hold.provider, cost_nanousd)
         if self._drawn:
-            run_key, reservation_id, drawn = self._drawn
-            if drawn > used_nanousd and (reservation := tx.draft(Book).reservations(run_key).get(reservation_id)):
+            source, drawn = self._drawn
+            if drawn > used_nanousd and (reservation := holds.current(tx, source)):
                 holds.resize(tx, reservation, drawn - used_nanousd)
         if used_nanousd > hold.amount:
             over = f"cost {dollars(used_nanousd)}, more than the {dollars(hold.amount)} reserved for it"

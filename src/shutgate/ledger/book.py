@@ -48,19 +48,30 @@ read_hold = msgspec.json.Decoder(Hold).decode
 _encode = msgspec.json.Encoder().encode
 
 
+def lock_key(provider: str) -> bytes:
+    """One lock covers a provider's account and all its holds."""
+    return b"ledger %b" % provider.encode()
+
+
 class Book:
     """Get it with `tx.draft(Book)`."""
 
     def __init__(self, tx: Transaction) -> None:
-        tx.lock(b"ledger")
         self._tx = tx
+        self._locked: set[str] = set()
         self._accounts: dict[str, Account] = {}
-        self._reservations: dict[bytes, dict[str, Hold]] = {}
+        self._reservations: dict[tuple[str, bytes], dict[str, Hold]] = {}
         self._added: dict[str, tuple[Hold, float]] = {}
         self._changed: dict[str, Hold] = {}
 
+    def _lock(self, provider: str) -> None:
+        if provider not in self._locked:
+            self._locked.add(provider)
+            self._tx.lock(lock_key(provider))
+
     def account(self, provider: str) -> Account:
         if provider not in self._accounts:
+            self._lock(provider)
             rows = self._tx.rows("SELECT * FROM accounts WHERE provider = ?", (provider,))
             self._accounts[provider] = Account(*rows[0]) if rows else Account(provider)
         return self._accounts[provider]
@@ -68,16 +79,17 @@ class Book:
     def add(self, hold: Hold, expires: float) -> None:
         self._added[hold.id] = hold, expires
         if hold.run_key:
-            self.reservations(hold.run_key)[hold.id] = hold
+            self.reservations(hold.provider, hold.run_key)[hold.id] = hold
         if hold.prepaid:
             self.account(hold.provider).held += hold.amount
 
     def remove(self, hold: Hold) -> bool:
         """Frees its money. Returns False if it had already lapsed."""
+        self._lock(hold.provider)
         if not (self._added.pop(hold.id, None) or self._tx.execute("DELETE FROM holds WHERE id = ?", (hold.id,))):
             return False
         if hold.run_key:
-            self.reservations(hold.run_key).pop(hold.id, None)
+            self.reservations(hold.provider, hold.run_key).pop(hold.id, None)
             self._changed.pop(hold.id, None)
         if hold.prepaid:
             self.account(hold.provider).held -= hold.amount
@@ -88,12 +100,15 @@ class Book:
         account.balance = max(account.balance - nanousd, _LOWEST_NANOUSD)
         return account
 
-    def reservations(self, run_key: bytes) -> dict[str, Hold]:
-        """A run's, by id."""
-        if run_key not in self._reservations:
-            rows = self._tx.rows("SELECT id, body FROM holds WHERE run_key = ?", (run_key,))
-            self._reservations[run_key] = {name: read_hold(body) for name, body in rows}
-        return self._reservations[run_key]
+    def reservations(self, provider: str, run_key: bytes) -> dict[str, Hold]:
+        """A run's at one provider, by id."""
+        if (provider, run_key) not in self._reservations:
+            self._lock(provider)
+            held = (
+                read_hold(body) for (body,) in self._tx.rows("SELECT body FROM holds WHERE run_key = ?", (run_key,))
+            )
+            self._reservations[provider, run_key] = {hold.id: hold for hold in held if hold.provider == provider}
+        return self._reservations[provider, run_key]
 
     def resize(self, reservation: Hold, change: int) -> None:
         reservation.amount += change

@@ -7,7 +7,7 @@ import weakref
 from contextlib import suppress
 from functools import cache, partial
 
-from shutgate.ledger.book import Hold, read_hold
+from shutgate.ledger.book import Hold, lock_key, read_hold
 from shutgate.store import Store, StoreError, Transaction
 
 LEASE_SECONDS = 30.0
@@ -79,7 +79,7 @@ class _Renewer:
                 store.write(partial(self._extend, holds))
 
     def _extend(self, holds: list[Hold], tx: Transaction) -> None:
-        tx.lock(b"ledger")
+        tx.lock(*{lock_key(hold.provider) for hold in holds})
         rows = [(min(tx.now + LEASE_SECONDS, hold.ends or float("inf")), hold.id) for hold in holds]
         tx.execute_many("UPDATE holds SET expires = ? WHERE id = ?", rows)
         for hold in holds:

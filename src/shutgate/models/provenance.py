@@ -1,12 +1,11 @@
 """Who added a route, from the policy's history in git."""
 
-import os
 import re
-import subprocess
 from functools import cache
 
 from msgspec import Struct
 
+from shutgate.git import git
 from shutgate.policy.errors import PolicyError
 from shutgate.policy.evaluator import Policy
 from shutgate.policy.model import Rules
@@ -65,11 +64,4 @@ def _destinations(rules: Rules) -> _Destinations:
 
 
 def _git(source: Source, *words: str) -> bytes:
-    git = ["git", "--no-optional-locks", "--literal-pathspecs", "-c", "log.showSignature=false", "-C", source.folder]
-    environ = {name: value for name, value in os.environ.items() if name not in ("GIT_DIR", "GIT_WORK_TREE")}
-    try:
-        return subprocess.run(
-            [*git, *words], capture_output=True, stdin=subprocess.DEVNULL, timeout=20, env=environ
-        ).stdout
-    except (OSError, subprocess.TimeoutExpired):
-        return b""
+    return git(source.folder, "--literal-pathspecs", *words) or b""
