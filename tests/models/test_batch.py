@@ -211,3 +211,8 @@ def test_an_error_under_200_is_a_failed_line(routes):
     routes.main.fail(200)
     assert project.json(*BATCH, code=1)["failed"] == 2
     assert [answer["response"]["status_code"] for answer in answers(project)] == [502, 502]
+
+
+def test_a_dry_run_finds_an_output_that_cannot_be_written(routes):
+    refused = prepare(routes, 1).json(*BATCH[:-1], "missing/out.jsonl", "--dry-run", code=2)
+    assert "missing/out.jsonl cannot be written" in refused["error"]

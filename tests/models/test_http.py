@@ -89,6 +89,19 @@ def test_messages_with_tools_caching_and_streaming(routes):
     assert routes.project.records(event="result")[-1]["usage"] == {"input": 10, "output": 5}
 
 
+def test_anthropics_tool_runner_goes_on_without_a_thread(routes):
+    @anthropic.beta_tool
+    def look_up() -> str:
+        """Finds the order."""
+        return "late"
+
+    runner = routes.anthropic.beta.messages.tool_runner(model="claude", max_tokens=9, tools=[look_up], **HELLO)
+    assert runner.until_done().content[0].name == "look_up"
+    assert [("thread" in got.body, got.body["messages"]) for got in routes.spare.received] == [
+        (False, HELLO["messages"])
+    ]
+
+
 def test_only_granted_routes_are_listed(routes):
     for client in (routes.openai, routes.anthropic):
         assert [model.id for model in client.models.list()] == ["claude", "returns"]

@@ -98,6 +98,11 @@ def test_fees_that_no_price_covers_are_refused_on_a_metered_route(plan, api, bod
     assert reason(plan(body, api, provider={"prepaid": False}, **route)) is None
 
 
+def test_a_prediction_is_reserved_as_output(plan):
+    body = {**HELLO, "n": 2, "prediction": {"type": "content", "content": "x" * 1000}}
+    assert plan(body, allow_fields=["prediction"]).shaped.output_tokens > 2 * (100 + 1000)
+
+
 def test_a_small_image_reserves_what_its_pixels_can_cost(plan):
     blank = saying({"type": "image_url", "image_url": {"url": "data:image/png;base64,AAAA"}})
     assert plan(blank).shaped.input_tokens > 2833 + 8 * 5667
@@ -136,6 +141,13 @@ def test_pinned_fields_and_the_model_are_the_routes(plan):
 )
 def test_output_is_capped_in_a_field_that_the_provider_obeys(plan, api, provider, asked, caps):
     assert sent(plan(asked, api, provider)) == {"model": "m", **caps}
+
+
+@pytest.mark.parametrize(("cap", "budget"), [(20_000, 10_000), (12_000, 10_000), (4000, 2500), (1200, 1024)])
+def test_lowering_the_cap_leaves_a_thinking_budget_below_it(plan, cap, budget):
+    asked = {**HELLO, "max_tokens": 16_000, "thinking": {"type": "enabled", "budget_tokens": 10_000}}
+    assert sent(plan(asked, "messages", max_output_tokens=cap))["thinking"]["budget_tokens"] == budget
+    assert asked["thinking"]["budget_tokens"] == 10_000
 
 
 @pytest.mark.parametrize(

@@ -19,6 +19,8 @@ _MOST_ERROR_BYTES = 2**20
 _REPLY_HEADERS = ("x-request-id", "request-id")
 _ERROR_HEADERS = (*_REPLY_HEADERS, "retry-after", "retry-after-ms", "x-should-retry")
 _OVERLOADED = (503, 529)
+# Anthropic's tool runner asks the provider to keep the conversation. Told this, it sends all of it each time instead.
+_NO_THREAD = {"details": {"error_code": "thread_unsupported_request"}}
 
 
 class Reply(Struct):
@@ -164,5 +166,6 @@ def _failed(send: Send, status: int, code: str, what: str) -> Reply:
 
 
 def _refused(send: Send, denial: Decision, error: str | None, status: int) -> Reply:
-    body = errors.spell(status, denial.reason, denial.detail)
+    threaded = denial.reason in ("field_not_allowed", "cost_unbounded") and "thread" in send.request.body
+    body = errors.spell(status, denial.reason, denial.detail, **(_NO_THREAD if threaded else {}))
     return Reply(send, status, body, {"x-should-retry": "false"}, error, denial)

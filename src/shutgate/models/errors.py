@@ -41,10 +41,11 @@ class ProviderError(Exception):
         return f"{self.code}: {message_in(self.body)}"
 
 
-def spell(status: int, code: str, message: str) -> bytes:
+def spell(status: int, code: str, message: str, **more: object) -> bytes:
     """One body that both OpenAI's and Anthropic's clients read as their own."""
     kind = _TYPES.get(status, "invalid_request_error" if status < 500 else "api_error")
-    return encode_json({"type": "error", "error": {"type": kind, "code": code, "message": message, "param": None}})
+    error = {"type": kind, "code": code, "message": message, "param": None, **more}
+    return encode_json({"type": "error", "error": error})
 
 
 def spell_event(api: Api, code: str, message: str) -> bytes:

@@ -15,6 +15,7 @@ from shutgate.text import mention
 
 MOST_REQUEST_BYTES = 32 * 2**20
 MOST_CHOICES = 128
+_LEAST_THINKING_TOKENS = 1024
 
 
 class Request(Struct, frozen=True, gc=False):
@@ -79,6 +80,8 @@ def shape(request: Request, route: Route, provider: Provider) -> Shaped:
         options = body.get("stream_options")
         body["stream_options"] = {**(options if type(options) is dict else {}), "include_usage": True}
     output_tokens = _cap_output(body, api, route, provider)
+    if output_tokens and body.get("prediction"):  # what the model rejects of it is billed as output
+        output_tokens += len(encode_json(body["prediction"])) * (body.get("n") or 1)
     survey = Survey(route)
     survey.look(body, api)
     data = encode_json(body)
@@ -121,7 +124,16 @@ def _cap_output(body: dict[str, Json], api: Api, route: Route, provider: Provide
     if cap == 0 and api.family == "openai":  # some servers read it as no cap
         raise Unfit("invalid_request", f"`{next(iter(asked))}` must be 1 or more.")
     body[field] = cap
+    if api is apis.MESSAGES and cap < asked.get(field, 0):
+        _shrink_thinking(body, cap, asked[field])
     return cap * choices
+
+
+def _shrink_thinking(body: dict[str, Json], cap: int, asked: int) -> None:
+    """Anthropic rejects a budget that is not below the cap, so one that no longer fits keeps its share of it."""
+    thinking = body.get("thinking")
+    if type(thinking) is dict and type(budget := thinking.get("budget_tokens")) is int and cap <= budget < asked:
+        body["thinking"] = {**thinking, "budget_tokens": max(_LEAST_THINKING_TOKENS, budget * cap // asked)}
 
 
 def _whole(body: dict[str, Json], name: str, least: int, most: int) -> int:

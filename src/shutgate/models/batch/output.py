@@ -41,6 +41,8 @@ class Output:
         self._file: int | None = None
         if os.path.exists(path):
             self._open(0)
+        elif not os.access(os.path.dirname(path) or ".", os.W_OK):  # so that a dry run finds it too
+            raise BatchError(f"{path} cannot be written: its folder is missing or read-only.")
 
     def answers(self) -> Iterator[Answer]:
         if self._file is None:
