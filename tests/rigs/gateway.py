@@ -25,16 +25,16 @@ def bearer(name, **claims):
 class Gateway:
     """Serves the project's policy until the project ends. `tokens` names the `NAME_TOKEN` variables to set.
 
-    `patch` is an assignment to a constant of a module, to shorten a wait.
+    `patch` is an assignment to a constant of a module, to shorten a wait. Upkeep then comes round sooner too.
     """
 
     def __init__(self, project, *words, tokens=("bot", "ops"), env=None, workers=1, patch=None):
         self.project = project
         self._errors = project.enter_context(tempfile.TemporaryFile("a+"))  # noqa: SIM115
         variables = {f"{name.upper().replace('-', '_')}_TOKEN": token(name) for name in tokens}
-        script = (
-            f"import shutgate.cli, {(patch or '').partition(' ')[0].rpartition('.')[0]}; {patch}; shutgate.cli.main()"
-        )
+        module, quicker = (patch or "").partition(" ")[0].rpartition(".")[0], "worker.UPKEEP_SECONDS = 0.1"
+        imports = f"import shutgate.cli, shutgate.server.worker as worker, {module}"
+        script = f"{imports}; {patch}; {quicker}; shutgate.cli.main()"
         program = [sys.executable, "-c", script] if patch else SHUTGATE
         self.process = subprocess.Popen(
             [*program, "serve", "--port", "0", "--json", "--workers", str(workers), *map(str, words)],

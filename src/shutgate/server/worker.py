@@ -21,6 +21,7 @@ from shutgate.server.sign_in import SignIn
 from shutgate.server.site import Site
 
 BACKLOG = 4096
+UPKEEP_SECONDS = 1.0
 _IDLE_CONNECTION_SECONDS = 95  # longer than clients and load balancers keep theirs, so that they are the ones to close
 _LAST_RECORDS_SECONDS = 5.0
 
@@ -50,7 +51,7 @@ async def _serve(
     doors = [kind(worker) for kind in kinds]
     server = _Server(worker, doors, line)
     duties = [server.sweep, worker.sign_in.tend, *(door.tend for door in doors)]
-    upkeep = [asyncio.create_task(_every_second(duty)) for duty in duties]
+    upkeep = [asyncio.create_task(_keep_up(duty)) for duty in duties]
     gc.freeze()  # the collector need not walk what has been imported again and again
     await server.serve(sockets)
     if cut_short := server.server_state.tasks:
@@ -60,9 +61,9 @@ async def _serve(
     await asyncio.gather(worker.sign_in.tend(last=True), *(door.close() for door in doors))
 
 
-async def _every_second(duty: Callable[[], Awaitable[None]]) -> None:
+async def _keep_up(duty: Callable[[], Awaitable[None]]) -> None:
     while True:
-        await asyncio.sleep(1)
+        await asyncio.sleep(UPKEEP_SECONDS)
         try:
             await duty()
         except Exception as error:  # it comes round again
