@@ -6,10 +6,12 @@ import shutil
 import subprocess
 import sys
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
+
+from bench.report import Report
 
 ROOT = Path(__file__).resolve().parent.parent
 PEERS = ROOT / "bench" / ".peers"
@@ -72,15 +74,17 @@ class PythonPeer:
 @dataclass(frozen=True)
 class NpmPeer:
     name: str
-    package: str
+    packages: tuple[str, ...]
 
     def install(self) -> Environment:
         folder = PEERS / self.name
         with _cached(folder, str(self)) as installed:
             if not installed:
                 flags = ("--no-package-lock", "--no-audit", "--no-fund", "--ignore-scripts")
-                _run("npm", "install", "--prefix", str(folder), *flags, self.package)
-        return Environment(folder, folder / "node_modules" / ".bin", f"{self.package}, Node {_run('node', '-v')}")
+                _run("npm", "install", "--prefix", str(folder), *flags, *self.packages)
+        return Environment(
+            folder, folder / "node_modules" / ".bin", ", ".join([*self.packages, f"Node {_run('node', '-v')}"])
+        )
 
 
 @dataclass(frozen=True)
@@ -104,9 +108,22 @@ EDICTUM = PythonPeer("edictum", ("edictum==0.19.0",))
 FASTMCP = PythonPeer("fastmcp", ("fastmcp==4.2.12",))
 LITELLM = PythonPeer("litellm", ("litellm[proxy]==1.108.22",))
 ONEDOOR = PythonPeer("onedoor", ("onedoor==0.8.1",), oldest_python=(3, 12))
-PORTKEY = NpmPeer("portkey", "@portkey-ai/gateway@1.15.2")
+# With a newer @hono/node-server, its streams fail.
+PORTKEY = NpmPeer("portkey", ("@portkey-ai/gateway@1.15.2", "@hono/node-server@1.13.8"))
 PYCASBIN = PythonPeer("pycasbin", ("pycasbin==2.8.0",))
 TENUO = PythonPeer("tenuo", ("tenuo==0.3.3",))
+
+
+def install_all(report: Report, contenders: Mapping[str, tuple[Source, object]]) -> dict[str, Environment]:
+    installed = {}
+    for name, (source, _) in contenders.items():
+        try:
+            installed[name] = source.install()
+        except InstallError as error:
+            report.failure(f"{name} is left out, since it could not be installed: {error}")
+        else:
+            report.version(name, installed[name].version)
+    return installed
 
 
 @contextmanager

@@ -12,7 +12,7 @@ from functools import partial
 from typing import Any
 
 from bench import environments, timing
-from bench.environments import Environment, InstallError, Source
+from bench.environments import Environment, Source
 from bench.peers.operation import Kind
 from bench.report import Figures, Report
 from bench.workers import TooSlowError, Worker, WorkerError
@@ -69,25 +69,13 @@ class Entrant:
 
 
 def run(report: Report, quick: bool) -> None:
-    installed = _install(report)
+    installed = environments.install_all(report, CONTENDERS)
     results = _measure_calls(report, installed, rounds=3 if quick else 20)
     for (kind, grants), rows in results.items():
         report.table(f"{TITLES[kind]}: {grants:,} grants", rows)
     starts = _measure_starts(installed, rounds=5 if quick else 30)
     report.table("Process start with the import", starts)
     _set_targets(report, results, starts)
-
-
-def _install(report: Report) -> dict[str, Environment]:
-    installed = {}
-    for name, (source, _) in CONTENDERS.items():
-        try:
-            installed[name] = source.install()
-        except InstallError as error:
-            report.failure(f"{name} is left out, since it could not be installed: {error}")
-        else:
-            report.version(name, installed[name].version)
-    return installed
 
 
 def _measure_calls(report: Report, installed: dict[str, Environment], *, rounds: int) -> Results:

@@ -16,7 +16,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from bench import environments
-from bench.environments import Environment, InstallError
+from bench.environments import Environment
 from bench.proxies import load
 from bench.proxies.contenders import Running
 from bench.relays import contenders, pipes
@@ -43,7 +43,7 @@ CASES = (*LATENCY, THROUGHPUT, Case("5 MB result", "large"), Case("A list of 1,0
 
 
 def run(report: Report, quick: bool) -> None:
-    installed = _install(report)
+    installed = environments.install_all(report, CONTENDERS)
     _, most_files = resource.getrlimit(resource.RLIMIT_NOFILE)
     resource.setrlimit(resource.RLIMIT_NOFILE, (4 * STREAMS, most_files))
     with environments.scratch_folder() as scratch, ExitStack() as ending:
@@ -65,18 +65,6 @@ def run(report: Report, quick: bool) -> None:
         over_stdio = pipes.measure(installed[SHUTGATE], scratch / "stdio", rounds=4 if quick else 20)
     report.table("1 kB result, over stdio", over_stdio)
     _set_targets(report, tables, over_stdio)
-
-
-def _install(report: Report) -> dict[str, Environment]:
-    installed = {}
-    for name, (source, _) in CONTENDERS.items():
-        try:
-            installed[name] = source.install()
-        except InstallError as error:
-            report.failure(f"{name} is left out, since it could not be installed: {error}")
-        else:
-            report.version(name, installed[name].version)
-    return installed
 
 
 def _call(tool: str) -> tuple[str, dict[str, Any]]:

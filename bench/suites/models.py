@@ -14,7 +14,7 @@ from dataclasses import dataclass
 from decimal import Decimal
 
 from bench import environments
-from bench.environments import ROOT, Environment, InstallError
+from bench.environments import ROOT, Environment
 from bench.proxies import contenders, load
 from bench.proxies.contenders import CONTENDERS, CREDIT_USD, MODEL, Running
 from bench.proxies.provider import LONG_STREAM_EVENTS
@@ -46,7 +46,7 @@ CASES = (
 
 
 def run(report: Report, quick: bool) -> None:
-    installed = _install(report)
+    installed = environments.install_all(report, CONTENDERS)
     with environments.scratch_folder() as scratch, ExitStack() as ending:
         provider = subprocess.Popen([sys.executable, "-m", "bench.proxies.provider"], cwd=ROOT, stdout=subprocess.PIPE)
         ending.enter_context(provider)
@@ -67,18 +67,6 @@ def run(report: Report, quick: bool) -> None:
     for peer, wanted in PEERS.items():
         ratio = rates[SHUTGATE] / rates[peer] if {SHUTGATE, peer} <= rates.keys() else None
         report.target(f"requests a second, over {peer}", ratio, wanted)
-
-
-def _install(report: Report) -> dict[str, Environment]:
-    installed = {}
-    for name, (source, _) in CONTENDERS.items():
-        try:
-            installed[name] = source.install()
-        except InstallError as error:
-            report.failure(f"{name} is left out, since it could not be installed: {error}")
-        else:
-            report.version(name, installed[name].version)
-    return installed
 
 
 def _measure(running: dict[str, Running], rounds: int, share: float) -> tuple[Tables, int]:

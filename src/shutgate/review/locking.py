@@ -94,7 +94,8 @@ def live_tools(servers: Mapping[str, Server], folder: str, seconds: float) -> di
 
     async def one(name: str) -> Tools | str:
         try:
-            return await asyncio.wait_for(fetch_tools(name, servers[name], folder), seconds)
+            async with asyncio.timeout(seconds):
+                return await fetch_tools(name, servers[name], folder)
         except UpstreamError as error:
             return str(error)
         except TimeoutError:

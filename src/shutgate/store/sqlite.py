@@ -1,11 +1,13 @@
 """The store as a SQLite file in a private folder."""
 
 import os
+import re
 import sqlite3
 import time
 import weakref
 from collections.abc import Iterator, Sequence
 from functools import partial
+from itertools import chain
 from operator import methodcaller
 from typing import Any
 
@@ -17,6 +19,8 @@ FILE_NAME = "shutgate.db"
 _BUSY = (sqlite3.SQLITE_BUSY, sqlite3.SQLITE_LOCKED, sqlite3.SQLITE_PROTOCOL)
 # All writers share chain 0, so the primary key fails if anyone has appended since; a changed epoch gives a NULL chain.
 _APPEND = "INSERT INTO records VALUES (?, (SELECT 0 FROM state WHERE epoch = ?), ?, ?)"
+_is_plain_insert = re.compile(r"INSERT INTO \w+ VALUES \([?, ]+\)").fullmatch
+_ROWS_AT_ONCE = 32
 _CHECKPOINT_PAGES = 4000  # each checkpoint waits for the disk
 _in_use: dict[int, list[int | None]] = {}  # the files of each open connection
 
@@ -142,9 +146,22 @@ class _Connection:
 
     def execute_many(self, sql: str, params: Sequence[Sequence[Any]]) -> None:
         try:
-            self._cursor.executemany(sql, params)
+            if len(params) > 1 and _is_plain_insert(sql):
+                self._insert(sql, params)
+            else:
+                self._cursor.executemany(sql, params)
         except sqlite3.Error as error:
             raise self._translate(error) from None
+
+    def _insert(self, sql: str, rows: Sequence[Sequence[Any]]) -> None:
+        """Many rows a statement: each statement lets go of the interpreter, and must then wait to have it back."""
+        if len(rows) == 1:
+            self._cursor.execute(sql, rows[0])
+            return
+        for start in range(0, len(rows), _ROWS_AT_ONCE):
+            some = rows[start : start + _ROWS_AT_ONCE]
+            more = f",{sql.partition(' VALUES ')[2]}" * (len(some) - 1)
+            self._cursor.execute(sql + more, list(chain.from_iterable(some)))
 
     def prepare(self, pace: Pace) -> None:
         # SQLite would go on committing to deleted files, where nobody could read the records or set a block.
@@ -191,10 +208,12 @@ class _Connection:
         try:
             if len(records) > 1 and not self._db.in_transaction:
                 self.begin()
+            rows = []
             for record in records:
                 digest = link(seq, digest, record.body)
                 seq = record.seq = seq + 1
-                self._cursor.execute(_APPEND, (seq, epoch, record.body.decode(), bytearray(digest)))
+                rows.append((seq, epoch, record.body.decode(), bytearray(digest)))
+            self._insert(_APPEND, rows)
             if self._db.in_transaction:
                 self._cursor.execute("COMMIT")
         except sqlite3.IntegrityError:

@@ -110,5 +110,6 @@ class Sender:
     async def _turn(self) -> bool:
         while self.stop is None and (pause := self._paused_until - time.monotonic()) > 0:
             with suppress(TimeoutError):
-                await asyncio.wait_for(self._stopping.wait(), pause)
+                async with asyncio.timeout(pause):
+                    await self._stopping.wait()
         return self.stop is None
