@@ -67,16 +67,18 @@ def test_a_caller_with_no_grant_on_a_server_does_not_start_it(project):
     """)
     wire = Wire(project, "a", "--agent", "bot")
     wire.send(method="notifications/initialized")
-    methods = ["initialize", "server/discover", "ping", "logging/setLevel", "subscriptions/listen"]
-    for method in methods:
-        assert "grants this caller nothing on the server `a`" in wire.request(method)["error"]["message"]
+    for method in ("server/discover", "subscriptions/listen"):
+        assert "grants this caller nothing" in wire.request(method)["error"]["message"]
+    assert wire.initialize()["capabilities"] == {"tools": {"listChanged": True}}
+    assert wire.request("ping")["result"] == wire.request("logging/setLevel")["result"] == {}
+    assert wire.reason("read") == "tool_not_allowed"
     assert wire.request("tools/list")["result"] == {"tools": []}
     assert wire.request("prompts/list", _meta=MODERN)["result"]["cacheScope"] == "private"
-    assert "error" in Wire(project, "docs", "--agent", "stranger").request("initialize")
+    assert Wire(project, "docs", "--agent", "stranger").initialize()["serverInfo"]["name"] == "shutgate"
     assert received(project) == []
-    assert [r["tool"] for r in project.records(reason="tool_not_allowed")] == [f"a.{method}" for method in methods]
+    assert [r["tool"] for r in project.records(reason="tool_not_allowed")] == ["a.read"]
     for server, agent in [("a", "reader"), ("docs", "bot"), ("prompts", "bot")]:
-        assert Wire(project, server, "--agent", agent).initialize()["capabilities"]
+        assert "serverInfo" not in Wire(project, server, "--agent", agent).initialize()
 
 
 def test_every_call_to_a_server_that_is_down_is_recorded_and_uses_nothing_up(project):

@@ -127,3 +127,19 @@ def test_tools_can_be_fetched_without_a_client(files):
     rules = files.gate().keeper.edition().policy.rules
     tools = asyncio.run(fetch_tools("fs", rules.servers["fs"], str(files.folder)))
     assert {"read_text_file", "move_file"} <= {tool["name"] for tool in tools}
+
+
+def test_a_client_that_connects_with_no_grant_gets_its_first_one_without_a_restart(project, repository):
+    granted, where = project.path.read_text(), {"repo_path": str(project.folder / "repo")}
+    project.write(granted[granted.index("servers:") :])
+
+    async def main():
+        async with client(project, "git") as git:
+            assert (await git.list_tools()).tools == []
+            assert decision(await git.call_tool("git_log", where))["reason"] == "tool_not_allowed"
+            project.write(granted)
+            while (log := await git.call_tool("git_log", where)).is_error:
+                await asyncio.sleep(0.2)
+            assert "First" in log.content[0].text
+
+    asyncio.run(main())

@@ -4,7 +4,6 @@ import sys
 import pytest
 
 from tests.rigs import sdk_server
-from tests.rigs.bytecode import shared_bytecode  # noqa: F401
 
 
 @pytest.fixture(scope="session")

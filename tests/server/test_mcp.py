@@ -231,12 +231,11 @@ def test_an_idle_session_ends_with_its_server(project):
 def test_an_agent_with_no_grant_on_a_server_cannot_start_it_or_go_on_listening(project):
     gateway = start(project, patch="shutgate.server.doors.mcp.PING_SECONDS = 0")
     wire, modern = HttpWire(gateway, "b", "other"), HttpWire(gateway, "b", "other", modern=True)
-    response = wire.ask("initialize", protocolVersion="2025-11-25")
-    assert "mcp-session-id" not in response.headers
-    for reply in (*messages(response), modern.request("server/discover")):
-        assert "grants this caller nothing" in reply["error"]["message"]
-    assert modern.request("tools/list")["result"]["tools"] == []
-    assert received(project) == [] and len(project.records(reason="tool_not_allowed")) == 2
+    assert "grants this caller nothing" in modern.request("server/discover")["error"]["message"]
+    assert (
+        wire.begin().request("tools/list")["result"]["tools"] == modern.request("tools/list")["result"]["tools"] == []
+    )
+    assert received(project) == []
 
     former = HttpWire(gateway, "a", "other").begin()
     news = messages(former.open("GET"))

@@ -4,7 +4,7 @@ from collections.abc import Awaitable, Callable, Iterable, Mapping
 from typing import Any, Literal, TypeAlias, TypedDict, TypeVar
 
 from shutgate.gate.call import Call
-from shutgate.library.gate import Gate, _listed
+from shutgate.library.gate import Gate, listed
 from shutgate.library.run import Run, find_refusal
 from shutgate.library.signatures import label_of
 from shutgate.policy.arguments import BadArguments, copy_arguments
@@ -52,7 +52,7 @@ class Adapter:
         names = options.get("names", {})
         self._rename: Callable[[str], str | None] = names.get if isinstance(names, Mapping) else names
         self._identity: dict[str, Any] = {
-            name: given if callable(given) else _listed(given)
+            name: given if callable(given) else listed(given)
             for name, given in options.items()
             if name not in ("on_deny", "names")
         }
@@ -66,7 +66,7 @@ class Adapter:
             return outer
         # As lists, since an iterator's `repr` does not show what it holds.
         identity: dict[str, Any] = {
-            name: _listed(given(context)) if callable(given) else given for name, given in self._identity.items()
+            name: listed(given(context)) if callable(given) else given for name, given in self._identity.items()
         }
         identity["id"] = None if outer else identity.get("id") or conversation
         key, latest = (outer, repr(identity)), self._latest

@@ -53,9 +53,9 @@ class Gate:
             tenant=tenant,
             user=user,
             id=id,
-            roles=_listed(roles),
+            roles=listed(roles),
             mode=mode,
-            only=_listed(only),
+            only=listed(only),
             wait_seconds=wait,
         )
         if outer:
@@ -113,6 +113,6 @@ class Gate:
         desk.answer(approval_id, Answerer(by, "user") if by and as_user else desk.answerer(token, by), approve, note)
 
 
-def _listed(items: object) -> object:
+def listed(items: object) -> object:
     """Any iterable as a list. A lone string or mapping stays what it is, to be refused as such."""
     return list(items) if isinstance(items, Iterable) and not isinstance(items, str | Mapping) else items

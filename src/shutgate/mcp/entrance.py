@@ -1,32 +1,33 @@
-"""Who may reach a server at all: start it, greet it and read its instructions."""
-
-from msgspec.structs import replace
+"""What a caller with no grant on a server gets. The server is not started, and its instructions are not shown."""
 
 from shutgate.gate.context import RunContext
 from shutgate.gate.keeper import Keeper
 from shutgate.mcp.exchange import subject
-from shutgate.mcp.messages import Message, refusal
+from shutgate.mcp.headers import HANDSHAKE_VERSIONS
+from shutgate.mcp.messages import METHOD_NOT_FOUND, Message, Params, answer, failure, refusal
 
 
 def has_business(keeper: Keeper, context: RunContext, server: str) -> bool:
-    """Whether the caller holds a grant of one of its tools, or its entry opens resources or prompts."""
-    policy, now = keeper.watch.edition.policy, keeper.store.now()
-    access, entry = context.access(policy), policy.rules.servers.get(server)
-    if context.invalid or access.refusal or entry is None:
-        return False
-    return bool(entry.resources or entry.prompts) or any(
-        grant.kind != "route"
-        and grant.name.startswith(f"{server}.")
-        and (role is None or role in access.roles)
-        and (grant.expires is None or now < grant.expires)
-        for role, grant in policy.rules.grants()
-    )
+    policy = keeper.watch.edition.policy
+    return not context.invalid and policy.opens_server(server, context.access(policy), keeper.store.now())
+
+
+def stand_in(request: Message) -> Message:
+    """Greets in the server's place, so that the client connects, sees no tools, and learns of the first grant."""
+    if request.method == "server/discover":  # which protocols the server speaks is unknown, and most have the handshake
+        return failure(request.id, METHOD_NOT_FOUND, "The policy grants this caller nothing on this server.")
+    if request.method != "initialize":
+        return answer(request.id, {})
+    asked = request.arguments.get("protocolVersion")
+    greeting: Params = {
+        "protocolVersion": asked if asked in HANDSHAKE_VERSIONS else HANDSHAKE_VERSIONS[-1],
+        "capabilities": {"tools": {}},
+        "serverInfo": {"name": "shutgate", "version": "1"},
+    }
+    return answer(request.id, greeting)
 
 
 async def turn_away(keeper: Keeper, context: RunContext, server: str, request: Message) -> Message:
-    """Records the refusal of a caller who has no business with the server, and gives the reply."""
+    """Records the refusal of a caller that the policy does not accept, and gives the reply."""
     arguments = request.arguments.get("arguments")
-    decision = (await keeper.aadmit(context, subject(server, request), arguments, feature=True)).decision
-    if decision.reason == "tool_not_allowed":
-        decision = replace(decision, detail=f"The policy grants this caller nothing on the server `{server}`.")
-    return refusal(request, decision)
+    return refusal(request, (await keeper.aadmit(context, subject(server, request), arguments, feature=True)).decision)

@@ -14,12 +14,13 @@ from shutgate.mcp import capabilities, messages
 from shutgate.mcp.backchannel import Backchannel
 from shutgate.mcp.calls import call_tool
 from shutgate.mcp.connection import Connection, forward
-from shutgate.mcp.entrance import has_business, turn_away
+from shutgate.mcp.entrance import has_business, stand_in
 from shutgate.mcp.exchange import Exchange, refuse
 from shutgate.mcp.features import FEATURES, reached
 from shutgate.mcp.lists import LISTS, empty_page, filter_page, private
 from shutgate.mcp.messages import Id, Message, Sink, Unreadable, answer, failure, refusal, result_of
 from shutgate.mcp.upstream import UpstreamError
+from shutgate.policy.model import TOP, Server
 from shutgate.text import mention
 
 MOST_IN_FLIGHT = 4096
@@ -91,9 +92,9 @@ class Relay:
         if method not in (*_GREETINGS, *_HARMLESS):
             problem = f"Shutgate does not relay {mention(method, 'this method')}."
             return await self._malformed(exchange, problem, messages.METHOD_NOT_FOUND)
-        if not await self._has_business(exchange):
-            return await turn_away(self.keeper, exchange.context, self.name, exchange.request)
-        return await (self._greet(exchange) if method in _GREETINGS else self._forward(exchange))
+        if method in _GREETINGS:
+            return await self._greet(exchange)
+        return await self._forward(exchange) if await self._has_business(exchange) else stand_in(exchange.request)
 
     async def _has_business(self, exchange: Exchange) -> bool:
         await self.keeper.aedition()
@@ -103,14 +104,15 @@ class Relay:
         return await forward(await self.connection.ready(), exchange, exchange.request.arguments)
 
     async def _greet(self, exchange: Exchange) -> Message:
-        link, request = await self.connection.ready(), exchange.request
+        link = await self.connection.ready() if await self._has_business(exchange) else None
+        request, server = exchange.request, link.server if link else Server(at=TOP)
         params, offered = request.arguments, request.arguments.get("capabilities")
         if offered:
-            params = {**params, "capabilities": capabilities.of_client(offered, link.server)}
-        reply = await forward(link, exchange, params)
+            params = {**params, "capabilities": capabilities.of_client(offered, server)}
+        reply = await forward(link, exchange, params) if link else stand_in(request)
         if type((result := result_of(reply)).get("capabilities")) is not dict:
             return reply  # an error passes as it is, so that the client can fall back to the other protocol
-        able: Any = capabilities.of_server(result["capabilities"], link.server)
+        able: Any = capabilities.of_server(result["capabilities"], server)
         if request.method == "initialize":
             self.connection.handshake, self.client_capabilities = replace(request, params=params), offered
             if type(able.get("tools")) is dict:
@@ -135,7 +137,7 @@ class Relay:
         if wanted is None:
             return await self._malformed(exchange, f"The params are not those of `{method}`.", messages.INVALID_PARAMS)
         if not wanted and not await self._has_business(exchange):
-            return await turn_away(self.keeper, exchange.context, self.name, request)
+            return failure(request.id, messages.REFUSED, "The policy grants this caller nothing on this server.")
         for feature, name in wanted:
             call = await self.keeper.aadmit(exchange.context, f"{self.name}.{feature}", {"name": name}, feature=True)
             if call.decision.outcome != "allow":

@@ -169,6 +169,17 @@ class Policy:
         entry = access.entries.get(tool) or self.entry(plain_text(tool), access)
         return bool(_unexpired(entry.permits, now)) and all(scope.grant(tool) for scope in scopes)
 
+    def opens_server(self, name: str, access: Access, now: float) -> bool:
+        """Whether the caller holds a grant of one of the server's tools, or its entry opens resources or prompts."""
+        server = self.rules.servers.get(name)
+        if access.refusal or server is None:
+            return False
+        held = (each for tool, grants in self._tools.items() if tool.startswith(f"{name}.") for each in grants)
+        return bool(server.resources or server.prompts) or any(
+            (role is None or role in access.roles) and (grant.expires is None or now < grant.expires)
+            for role, grant in held
+        )
+
     def names(self, tool: str) -> bool:
         """Whether the policy or the lock spells out this name."""
         return tool in self._tools or self.lock.pin(tool) is not None

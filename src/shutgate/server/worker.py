@@ -53,6 +53,7 @@ async def _serve(
     duties = [server.sweep, worker.sign_in.tend, *(door.tend for door in doors)]
     upkeep = [asyncio.create_task(_keep_up(duty)) for duty in duties]
     gc.freeze()  # the collector need not walk what has been imported again and again
+    gc.set_threshold(20_000)  # calls in flight would set off a collection every few requests
     await server.serve(sockets)
     if cut_short := server.server_state.tasks:
         await asyncio.wait(cut_short, timeout=_LAST_RECORDS_SECONDS)

@@ -13,8 +13,8 @@ from shutgate.policy.evaluator import Policy
 from shutgate.policy.source import POLICY_NAME, Source
 from shutgate.review.drafts import Learner, render
 from shutgate.review.files import trouble
-from shutgate.review.versions import NOTHING
 from shutgate.review.replay import Callers
+from shutgate.review.versions import NOTHING
 
 _HEAD = "# A draft, for review. These are calls that an agent made or tried, which is no reason to permit them.\n"
 

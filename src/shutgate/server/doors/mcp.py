@@ -60,7 +60,7 @@ class Mcp(Door):
             return await self._post(request, server, context, session, sent)
         request.expect("POST", "GET", "DELETE")
         if request.method == "GET":
-            if not has_business(self.worker.keeper, context, server):
+            if not self._may_listen(context, session):
                 raise Rejection(403, "tool_not_allowed", "The policy grants this caller nothing on this server.")
             return await self._listen(request, session)
         self._sessions.end(session)
@@ -180,7 +180,11 @@ class Mcp(Door):
             context = await self.worker.sign_in.agent(stream.request)
         except Rejection:
             return False
-        return context.caller == session.caller and has_business(self.worker.keeper, context, session.relay.name)
+        return context.caller == session.caller and self._may_listen(context, session)
+
+    def _may_listen(self, context: RunContext, session: Session) -> bool:
+        """A session that has never reached its server can hear only of the policy, and so of its first grant."""
+        return session.relay.connection.link is None or has_business(self.worker.keeper, context, session.relay.name)
 
     def drain(self) -> None:
         self._draining = True

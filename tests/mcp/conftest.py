@@ -1,1 +1,0 @@
-from tests.rigs.bytecode import shared_bytecode  # noqa: F401
