@@ -5,7 +5,6 @@ from collections.abc import Callable, Iterator
 from hashlib import blake2b
 from itertools import islice
 from typing import Any
-from weakref import WeakKeyDictionary
 
 from shutgate.policy.addresses import email_domain, split_url
 from shutgate.policy.conditions import Who
@@ -19,12 +18,15 @@ DIGEST_PREFIX = "digest:"
 _MOST_ARGUMENTS = 64
 _MOST_ITEMS = 32
 _LONGEST_NAME = 64
+_MOST_PLANS = 20_000
+
+_Plan = dict[str, Callable[[Json], Json] | None]
 
 
 class Redactor:
     def __init__(self, key: bytes) -> None:
         self._keyed = blake2b(key=key, digest_size=12)
-        self._plans: WeakKeyDictionary[Permit, dict[str, Callable[[Json], Json] | None]] = WeakKeyDictionary()
+        self._plans: dict[Permit, _Plan] = {}
 
     def key(self, data: bytes) -> bytes:
         """A keyed digest, which says nothing about a guessable value to someone who only has the log."""
@@ -33,7 +35,7 @@ class Redactor:
         return digest.digest()
 
     def digest(self, value: Json) -> str:
-        return DIGEST_PREFIX + self.key(canonical(value)).hex()
+        return f"{DIGEST_PREFIX}{self.key(canonical(value)).hex()}"
 
     def name(self, name: object, policy: Policy) -> str:
         """A tool's or route's name as the caller gave it."""
@@ -48,20 +50,26 @@ class Redactor:
             return self._unjudged(args, None, {}, who)
         plan = self._plans.get(permit)
         if plan is None:
+            if len(self._plans) >= _MOST_PLANS:
+                self._plans.clear()
             plan = self._plans[permit] = self._plan(permit)
         if not verdict.options or permit.grant.args is None:
             return self._unjudged(args, permit, plan, who)
-        return {name: value if (keep := plan[name]) is None else keep(value) for name, value in args.items()}
+        kept = args.copy()
+        for name, value in args.items():
+            if keep := plan[name]:
+                kept[name] = keep(value)
+        return kept
 
-    def _plan(self, permit: Permit) -> dict[str, Callable[[Json], Json] | None]:
+    def _plan(self, permit: Permit) -> _Plan:
         """For each argument that the grant admits, what to keep of a value that passed. None keeps it whole."""
         grant = permit.grant
-        plan: dict[str, Callable[[Json], Json] | None] = dict.fromkeys(permit.checks, self._hide)
+        plan: _Plan = dict.fromkeys(permit.checks, self._hide)
         plan.update({name: self._keeper(condition) for name, condition in (grant.args or {}).items()})
         return plan | dict.fromkeys(plan if grant.log == "all" else grant.log)
 
     def _unjudged(
-        self, args: Arguments, permit: Permit | None, plan: dict[str, Callable[[Json], Json] | None], who: Who
+        self, args: Arguments, permit: Permit | None, plan: _Plan, who: Who
     ) -> dict[str, Any]:
         """For arguments that no grant has passed as a whole, so that their names and number are the caller's."""
         log = permit.grant.log if permit else ()
@@ -107,7 +115,7 @@ class Redactor:
             self._hide(items) if len(items) > _MOST_ITEMS else items if keep is None else list(map(keep, items))
         )
 
-    def _fields(self, plan: dict[str, Callable[[Json], Json] | None]) -> Callable[[Json], Json]:
+    def _fields(self, plan: _Plan) -> Callable[[Json], Json]:
         return lambda fields: {k: v if (keep := plan[k]) is None else keep(v) for k, v in fields.items()}
 
 

@@ -43,6 +43,11 @@ class Particulars(TypedDict, total=False):
 class Call:
     """Run the tool with `args`, and only if `decision.outcome` is `allow`. The keeper makes these and commits them."""
 
+    decision = UNDECIDED
+    resumed = False
+    _reserved: Sequence[limits.Reserved] = ()
+    _marks: Sequence[bytes] = ()
+
     def __init__(
         self,
         keeper: "Keeper",
@@ -59,17 +64,13 @@ class Call:
         self.keeper = keeper
         self.context = context
         self.tool: str = tool if type(tool) is str else plain_text(tool)
-        self.decision = UNDECIDED
         self.started = keeper.store.now()
         self._fingerprint = fingerprint
         self._resume = resume
         self._or_afresh = or_afresh
         self._unsent = None if unsent is None else deny("server_unavailable", unsent)
         self._feature = feature
-        self.resumed = False
         self._unusable = context.invalid if problem is None else refuse("invalid_request", problem)
-        self._reserved: Sequence[limits.Reserved] = ()
-        self._marks: list[bytes] = []
         self.args: dict[str, Any]  # the private copy, in the caller's own types
         self.plain: Arguments  # the same copy as JSON values
         try:
@@ -96,7 +97,7 @@ class Call:
                 or (self._feature and policy.decide_feature(tool, access, self.plain, now))
                 or policy.decide(tool, access, self.plain, now, context.incident, context.scopes, self._fingerprint)
             )
-            if verdict.options:
+            if verdict.options and (edition.brakes.in_use or context.scopes):
                 self._claim = edition.brakes.claim(verdict, access, context.id, self.plain)
                 self._marks = edition.brakes.marks(tool, access, context.id, self.plain, context.scopes)
             self._kept = redactor.arguments(self.plain, verdict, access)
@@ -112,13 +113,13 @@ class Call:
         if not self.edition.announced:
             self.edition.announce(tx)
         decision = self._decide(tx)
-        record = self._record("decision")
+        record, denied = self._record("decision"), decision.outcome == "deny"
         record.outcome, record.reason, record.rule = decision.outcome, decision.reason, decision.rule
         record.approval_id, record.args = decision.approval_id, self._kept
-        if decision.outcome == "deny":
+        if denied:
             record.detail = decision.detail
         self._receipt: Receipt = append(tx, record)
-        if decision.outcome == "deny":
+        if denied:
             self.keeper.count_denial(tx, self.edition, self.access, self.name, decision)
             if decision.reason == "tool_changed" and self._fingerprint != UNCOMPARED:
                 alert_changed(tx, self.edition, self.tool, self._fingerprint or "")

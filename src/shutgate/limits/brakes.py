@@ -8,7 +8,7 @@ from typing import Any
 import msgspec
 
 from shutgate.limits.claim import Charge, Claim, Needs
-from shutgate.limits.meters import Meter, meters, owner_of
+from shutgate.limits.meters import Meter, all_meters, meters, owner_of
 from shutgate.policy.access import Access
 from shutgate.policy.evaluator import Policy
 from shutgate.policy.permits import Permit, Verdict
@@ -36,6 +36,7 @@ class Brakes:
         for _, grant in policy.rules.grants():
             for prerequisite in grant.after:
                 self._awaited.setdefault(prerequisite.tool, set()).add(prerequisite.same)
+        self.in_use = bool(self._awaited or all_meters(policy))
 
     def claim(
         self, verdict: Verdict, access: Access, run_id: str, args: Arguments, usd: Decimal | None = None, calls: int = 1

@@ -119,7 +119,7 @@ def amend(counters: Counters, now: float, changes: Sequence[tuple[Reserved, Amou
         counters.save(list(rows.values()))
 
 
-def settle(counters: Counters, now: float, ok: bool, marks: list[bytes], reserved: Sequence[Reserved]) -> None:
+def settle(counters: Counters, now: float, ok: bool, marks: Sequence[bytes], reserved: Sequence[Reserved]) -> None:
     """After a tool call: a success leaves its marks, and a failure gives back what `release_on_error` covers."""
     if not ok:
         amend(counters, now, [(each, 0) for each in reserved if each.release_on_error])

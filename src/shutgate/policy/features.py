@@ -1,7 +1,6 @@
 """What an MCP server offers besides tools: resources, prompts and sampling. Each is closed until its entry opens it."""
 
 import re
-from urllib.parse import unquote
 
 from shutgate.policy.model import Server
 
@@ -27,5 +26,7 @@ def _starts(uri: str, prefix: str) -> bool:
 
 def _stays_put(uri: str) -> bool:
     """No `..` to climb out of the prefix with, however it is escaped."""
+    from urllib.parse import unquote  # slow to import, and seldom needed
+
     plain = unquote(unquote(unquote(uri)))
     return not re.search(r"[\x00-\x1f\\]|%2[eE5fF]|(^|[/:])\.\.\s*($|[/?#;])", plain)

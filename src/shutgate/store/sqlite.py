@@ -21,7 +21,7 @@ _BUSY = (sqlite3.SQLITE_BUSY, sqlite3.SQLITE_LOCKED, sqlite3.SQLITE_PROTOCOL)
 _APPEND = "INSERT INTO records VALUES (?, (SELECT 0 FROM state WHERE epoch = ?), ?, ?)"
 _is_plain_insert = re.compile(r"INSERT INTO \w+ VALUES \([?, ]+\)").fullmatch
 _ROWS_AT_ONCE = 32
-_CHECKPOINT_PAGES = 4000  # each checkpoint waits for the disk
+_CHECKPOINT_PAGES = 8000  # each checkpoint waits for the disk
 _in_use: dict[int, list[int | None]] = {}  # the files of each open connection
 
 
@@ -115,6 +115,7 @@ class _Connection:
             self._db.text_factory = methodcaller("decode", "utf-8", "replace")
         self._cursor = self._db.cursor()
         try:
+            self.rows("PRAGMA page_size = 2048")  # of a new store. Each commit writes and sums a whole page.
             self.rows("PRAGMA journal_mode = WAL")
             self.rows("PRAGMA secure_delete = ON")
             self.rows("PRAGMA journal_size_limit = 33554432")
@@ -155,9 +156,6 @@ class _Connection:
 
     def _insert(self, sql: str, rows: Sequence[Sequence[Any]]) -> None:
         """Many rows a statement: each statement lets go of the interpreter, and must then wait to have it back."""
-        if len(rows) == 1:
-            self._cursor.execute(sql, rows[0])
-            return
         for start in range(0, len(rows), _ROWS_AT_ONCE):
             some = rows[start : start + _ROWS_AT_ONCE]
             more = f",{sql.partition(' VALUES ')[2]}" * (len(some) - 1)
@@ -213,7 +211,10 @@ class _Connection:
                 digest = link(seq, digest, record.body)
                 seq = record.seq = seq + 1
                 rows.append((seq, epoch, record.body.decode(), bytearray(digest)))
-            self._insert(_APPEND, rows)
+            if len(rows) == 1:
+                self._cursor.execute(_APPEND, rows[0])
+            else:
+                self._insert(_APPEND, rows)
             if self._db.in_transaction:
                 self._cursor.execute("COMMIT")
         except sqlite3.IntegrityError:
