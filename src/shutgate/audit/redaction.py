@@ -68,9 +68,7 @@ class Redactor:
         plan.update({name: self._keeper(condition) for name, condition in (grant.args or {}).items()})
         return plan | dict.fromkeys(plan if grant.log == "all" else grant.log)
 
-    def _unjudged(
-        self, args: Arguments, permit: Permit | None, plan: _Plan, who: Who
-    ) -> dict[str, Any]:
+    def _unjudged(self, args: Arguments, permit: Permit | None, plan: _Plan, who: Who) -> dict[str, Any]:
         """For arguments that no grant has passed as a whole, so that their names and number are the caller's."""
         log = permit.grant.log if permit else ()
         kept: dict[str, Any] = {}

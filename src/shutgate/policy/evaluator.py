@@ -265,6 +265,8 @@ class Policy:
             if not (verdict := narrowing[-1].judge(args, access)).options:
                 detail = f"This call of `{tool}` is outside this run's task: {narrowing[-1].fault(args, access)}."
                 return Verdict(deny("out_of_scope", detail, verdict.decision.rule), permit=current[0])
+        if len(current) == 1 and not narrowing:
+            return current[0].judge(args, access)
         verdicts = [permit.judge(args, access) for permit in current]
         options = sorted((o for v in verdicts for o in v.options), key=lambda o: o.decision.outcome != "allow")
         if not options:

@@ -78,22 +78,24 @@ class Store:
 
         Work that has not started when its task is cancelled is dropped, unless `keep` is set.
         """
-        self._inline += 1
-        inline = not durable and self._writer.tx and self.database.folder and self._inline % _UPKEEP_EVERY > 1
+        inline = not durable and self.database.folder
         if inline and not self.gathers:
             try:
-                return self._use(self._writer, work, _INLINE)
+                return self.write_inline(work)
             except Busy:
                 inline = False
         if self._committer is None:
             from shutgate.store.committer import Committer
 
             self._committer = Committer(self)
-        queued = self._committer.gather(work, keep) if inline else self._committer.submit(work, durable, keep)
-        return await queued  # type: ignore[no-any-return]
+        queue = self._committer.gather if inline or (durable and self.gathers) else self._committer.submit
+        return await queue(work, durable, keep)  # type: ignore[no-any-return]
 
     def write_inline(self, work: Callable[[Transaction], T]) -> T:
         """Raises Busy where `write` would wait."""
+        self._inline += 1
+        if self._writer.tx is None or self._inline % _UPKEEP_EVERY < 2:
+            raise Busy("This commit may have to wait for the disk.")
         return self._use(self._writer, work, _INLINE)
 
     def read(self, sql: str, params: Sequence[Any] = ()) -> list[Row]:

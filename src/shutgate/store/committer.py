@@ -32,23 +32,25 @@ class Committer:
         self._threads = self._idle = 0
         self._gathered: dict[asyncio.AbstractEventLoop, list[_Job]] = {}
 
-    def gather(self, work: Callable[[Transaction], Any], keep: bool) -> "asyncio.Future[Any]":
-        """The work of one turn of the event loop is committed on that loop, unless it would have to wait."""
+    def gather(self, work: Callable[[Transaction], Any], durable: bool, keep: bool) -> "asyncio.Future[Any]":
+        """The work of one turn of the event loop is committed together: on that loop, unless it would have to wait."""
         loop = asyncio.get_running_loop()
         if (jobs := self._gathered.get(loop)) is None:
             jobs = self._gathered[loop] = []
             loop.call_soon(self._commit_gathered, loop)
-        jobs.append(_Job(work, False, keep, future := loop.create_future()))
+        jobs.append(_Job(work, durable, keep, future := loop.create_future()))
         return future
 
     def _commit_gathered(self, loop: asyncio.AbstractEventLoop) -> None:
         jobs = _wanted(self._gathered.pop(loop))
+        if any(job.durable for job in jobs):
+            self._enqueue(*jobs)
+            return
         try:
             results = self._store.write_inline(lambda tx: [job.work(tx) for job in jobs])
         except Exception as error:  # handed to the caller that it belongs to
             if isinstance(error, Busy) or _may_be_one_jobs(error):
-                for job in jobs:
-                    self._enqueue(job)
+                self._enqueue(*jobs)
             else:
                 _answer([(job.future, None) for job in jobs], error)
         else:
@@ -59,13 +61,14 @@ class Committer:
         self._enqueue(_Job(work, durable, keep, future))
         return future
 
-    def _enqueue(self, job: _Job) -> None:
+    def _enqueue(self, *jobs: _Job) -> None:
         with self._lock:
             if not self._idle and self._threads < self._most_threads:
                 threading.Thread(target=self._serve, name="shutgate-committer", daemon=True).start()
                 self._threads += 1
                 self._idle += 1
-            self._queue.put(job)
+            for job in jobs:
+                self._queue.put(job)
 
     def _serve(self) -> None:
         while True:
