@@ -115,14 +115,14 @@ class Send(Routed):
             if (own := policy.decide_route(standby, access, now)).options:
                 held.append((own, replace(access, limits=()), 1))
         brakes = edition.brakes
-        counts_spend = any(brakes.counts_spend(each, who) for each, who, _ in held)
+        counts_spend = brakes.in_use and any(brakes.counts_spend(each, who) for each, who, _ in held)
         plan = plans.plan(policy, self.name, self.request, counts_spend, now)
         if isinstance(plan, Decision):
             return plan
         self.plan = plan
         worst = self._worst_usd = None if plan.worst_nanousd is None else usd(plan.worst_nanousd)
         claims = (brakes.claim(each, who, self.context.id, {}, worst, calls) for each, who, calls in held)
-        self._claims = [claim for claim in claims if claim]
+        self._claims = [claim for claim in claims if claim] if brakes.in_use else []
         self._standby = None if self.standby_reason else standby
         self.id = f"send_{_ids.getrandbits(80):020x}"
         return None

@@ -147,7 +147,7 @@ class Policy:
 
     def blocked(self, name: str, now: float) -> Verdict | None:
         """The refusal, if `incident_blocklist` covers this name now."""
-        block = _in_force(self._listed_blocks(name), now)
+        block = _in_force(self._listed_blocks(name), now) if self.rules.incident_blocklist else None
         return refusals.blocked(name, block, self.rule(block.at)) if block else None
 
     def decide_feature(self, name: str, access: Access, args: Arguments, now: float) -> Verdict:
