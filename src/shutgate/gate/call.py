@@ -25,7 +25,7 @@ if TYPE_CHECKING:
     from shutgate.gate.keeper import Keeper
 
 UNDECIDED = deny("audit_unavailable", "The call has not been decided.")
-_BEFORE_BLOCKS = ("policy_invalid", "invalid_request")
+BEFORE_BLOCKS = ("policy_invalid", "invalid_request")
 _RESUMABLE_SECONDS = 3600
 
 
@@ -128,7 +128,7 @@ class Call:
     def _decide(self, tx: Transaction) -> Decision:
         """Carries on from the file's verdict, in the order of the reasons."""
         verdict, claim = self._verdict, self._claim
-        if (in_force := blocks.current(tx)) and verdict.decision.reason not in _BEFORE_BLOCKS:
+        if (in_force := blocks.current(tx)) and verdict.decision.reason not in BEFORE_BLOCKS:
             write = self.tool in self.edition.policy.writes
             if block := blocks.find(in_force, tx.now, write, tool=self.tool, agent=self.access.agent):
                 return block.denial()

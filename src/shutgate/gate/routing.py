@@ -9,7 +9,7 @@ from shutgate import blocks
 from shutgate.audit.records import append
 from shutgate.blocks import Block
 from shutgate.gate import holds
-from shutgate.gate.call import UNDECIDED
+from shutgate.gate.call import BEFORE_BLOCKS, UNDECIDED
 from shutgate.gate.context import RunContext
 from shutgate.gate.edition import Edition
 from shutgate.gate.keeper import Keeper
@@ -21,7 +21,6 @@ from shutgate.policy.permits import Verdict, refuse
 from shutgate.store import Transaction
 
 T = TypeVar("T")
-_BEFORE_BLOCKS = ("policy_invalid", "invalid_request")
 _encode = msgspec.json.Encoder().encode
 
 
@@ -116,7 +115,7 @@ class Routed:
 
     def _blocked(self, tx: Transaction) -> Decision | None:
         self.provider_blocked = False
-        if not (in_force := blocks.current(tx)) or self._verdict.decision.reason in _BEFORE_BLOCKS:
+        if not (in_force := blocks.current(tx)) or self._verdict.decision.reason in BEFORE_BLOCKS:
             return None
         policy = self.edition.policy
         block = route_block(in_force, tx.now, policy, self._verdict, self.access.agent, self.asked, self.name)

@@ -6,6 +6,8 @@ from shutgate.mcp.exchange import subject
 from shutgate.mcp.headers import HANDSHAKE_VERSIONS
 from shutgate.mcp.messages import METHOD_NOT_FOUND, Message, Params, answer, failure, refusal
 
+NO_GRANT = "The policy grants this caller nothing on this server."
+
 
 def has_business(keeper: Keeper, context: RunContext, server: str) -> bool:
     policy = keeper.watch.edition.policy
@@ -15,7 +17,7 @@ def has_business(keeper: Keeper, context: RunContext, server: str) -> bool:
 def stand_in(request: Message) -> Message:
     """Greets in the server's place, so that the client connects, sees no tools, and learns of the first grant."""
     if request.method == "server/discover":  # which protocols the server speaks is unknown, and most have the handshake
-        return failure(request.id, METHOD_NOT_FOUND, "The policy grants this caller nothing on this server.")
+        return failure(request.id, METHOD_NOT_FOUND, NO_GRANT)
     if request.method != "initialize":
         return answer(request.id, {})
     asked = request.arguments.get("protocolVersion")

@@ -14,7 +14,7 @@ from shutgate.mcp import capabilities, messages
 from shutgate.mcp.backchannel import Backchannel
 from shutgate.mcp.calls import call_tool
 from shutgate.mcp.connection import Connection, forward
-from shutgate.mcp.entrance import has_business, stand_in
+from shutgate.mcp.entrance import NO_GRANT, has_business, stand_in
 from shutgate.mcp.exchange import Exchange, refuse
 from shutgate.mcp.features import FEATURES, reached
 from shutgate.mcp.lists import LISTS, empty_page, filter_page, private
@@ -137,7 +137,7 @@ class Relay:
         if wanted is None:
             return await self._malformed(exchange, f"The params are not those of `{method}`.", messages.INVALID_PARAMS)
         if not wanted and not await self._has_business(exchange):
-            return failure(request.id, messages.REFUSED, "The policy grants this caller nothing on this server.")
+            return failure(request.id, messages.REFUSED, NO_GRANT)
         for feature, name in wanted:
             call = await self.keeper.aadmit(exchange.context, f"{self.name}.{feature}", {"name": name}, feature=True)
             if call.decision.outcome != "allow":

@@ -7,7 +7,7 @@ from msgspec import UNSET
 
 from shutgate.gate.context import RunContext
 from shutgate.mcp import messages
-from shutgate.mcp.entrance import has_business, turn_away
+from shutgate.mcp.entrance import NO_GRANT, has_business, turn_away
 from shutgate.mcp.exchange import Exchange, refuse
 from shutgate.mcp.headers import HANDSHAKE_VERSIONS, SESSION, VERSION, check_mirror
 from shutgate.mcp.messages import Message, Unreadable, failure, from_client
@@ -61,7 +61,7 @@ class Mcp(Door):
         request.expect("POST", "GET", "DELETE")
         if request.method == "GET":
             if not self._may_listen(context, session):
-                raise Rejection(403, "tool_not_allowed", "The policy grants this caller nothing on this server.")
+                raise Rejection(403, "tool_not_allowed", NO_GRANT)
             return await self._listen(request, session)
         self._sessions.end(session)
         return await request.respond(200)
