@@ -1,12 +1,16 @@
+import itertools
 import json
 import subprocess
+from contextlib import suppress
 
 import msgspec
 import pytest
 from markdown_it import MarkdownIt
 
 from shutgate.policy import lock, model
+from shutgate.policy.conditions import compile_pattern
 from shutgate.policy.diff import compare, unknown
+from shutgate.policy.diff.sameness import unanchored
 from shutgate.policy.source import Source
 from shutgate.review.comment import markdown
 from tests.rigs.policies import NOW
@@ -100,6 +104,9 @@ def growth(*edit, old=BASE, lock=LOCK):
         ("            currency: [USD, EUR]\n", "", "`currency` is no longer required"),
         ("[USD, EUR]", "[USD, EUR]\n            note: any", "it takes a new argument, `note`"),
         ("ord_[0-9]+", "ord_.+", "`order_id` may be text that matches `ord_.+`"),
+        ("under: ./docs", "under: /project/docs", "`path` may be an absolute path inside /project/docs"),
+        ("under: ./docs", "under: ../project/docs", "inside ../project/docs"),
+        ("file:docs/key", "file:/project/docs/key", "is sent the secret `file:/project/docs/key`"),
         ("under: ./docs", "under: ./docs/..", "`path` may be an absolute path inside ./docs/.."),
         ('"*.example.com"]', '"*.example.com", example.com]', "URL on *.example.com or example.com"),
         ("expires: 2027-02-01", "expires: 2027-03-01", "it lasts until 2027-03-01"),
@@ -149,7 +156,7 @@ def growth(*edit, old=BASE, lock=LOCK):
         (", set_fields: {store: false}", "", "`store` is no longer pinned"),
         ("store: false", "store: 0", "`store` is set to `0`"),
         ("tokens: 400", "tokens: 4000", "is raised to 4000"),
-        ("${MODEL:", "${OTHER:", "the environment chooses its model, as `$OTHER`"),
+        ("${MODEL:", "${OTHER:", "the environment chooses its model, as `$(OTHER)`"),
         ("input: 2", "input: 0", "its `input` price falls from 2 to 0"),
         ("browser.*: {until: 2027-02-01}", "browser.run", "The block on `browser.*` is removed"),
         ("{until: 2027-02-01}", "{until: 2027-01-20}", "The block on `browser.*` ends sooner"),
@@ -177,7 +184,11 @@ def test_growth_is_told_in_words(before, after, said):
         ("[USD, EUR]", "USD"),
         ('{matches: "ord_[0-9]+"}', "[ord_1, ord_22]"),
         ('{matches: "ord_[0-9]+"}', '{matches: "ord_[0-9]+", max_length: 12}'),
+        ("ord_[0-9]+", "^ord_[0-9]+$"),
+        ("under: ./docs", "under: docs/"),
         ("under: ./docs", "under: docs/public/"),
+        ("file:docs/key", "file:./docs//key"),
+        ("api.example.com/v1", "api.example.com/v1/"),
         ('"*.example.com"', 'a.example.com, "*.b.example.com"'),
         ("{max: 100}}", "{max: 50}, currency: USD}"),
         ("          auto: {amount: {max: 100}}\n", ""),
@@ -243,6 +254,53 @@ def test_the_lock_is_compared_too(servers, said):
 def test_growth_that_is_easy_to_miss(old, before, after, said):
     (found,) = growth(before, after, old=f"policy: {{{old}}}")
     assert said in found.what
+
+
+@pytest.mark.parametrize(
+    ("old", "before", "after", "grows"),
+    [
+        ("policy: {allowlist: [t: {args: {x: {under: '~'}}}]}", "'~'", ".", True),
+        ("policy: {allowlist: [t: {args: {x: {under: '~'}}}]}", "'~'", "~/docs", False),
+        ("policy: {allowlist: [t: {args: {x: {under: /}}}]}", "/", "docs", False),
+        (
+            "policy: {allowlist: [t: {limits: {sum: n, max: 5, per: run}}]}",
+            "{limits",
+            "{args: {n: 1, N: 9}, limits",
+            True,
+        ),
+        (
+            "policy: {allowlist: [t: {limits: {sum: n, max: 5, per: run}}]}",
+            "{limits",
+            "{args: {n: 1, m: 9}, limits",
+            False,
+        ),
+        ("routes: {r: {provider: p, model: '${A:-x}B'}}", "${A:-x}B", "${AB:-xB}", True),
+        ("servers: {s: {url: 'https://e.com', headers: {X: all, x: few}}}", "X: all, x: few", "x: few, X: all", True),
+        ("servers: {s: {url: 'https://e.com', headers: {X: few}}}", "X:", "x:", False),
+        ("servers: {s: {url: 'https://e.com'}}", "e.com", "e.com/", False),
+        ("servers: {s: {url: 'https://e.com/mcp'}}", "mcp", "mcp/", True),
+        ("servers: {s: {command: [s], env: {url: 'https://e.com'}}}", "e.com", "e.com/", True),
+        ("{agents: {a: {token: 'file:a'}}, alerts: {webhooks: [url: 'file:b']}}", "'file:a'", "'file:./a'", False),
+        ("{agents: {a: {token: 'file:a'}}, alerts: {webhooks: [url: 'file:b']}}", "'file:b'", "'file:x/../b'", False),
+        ("operators: {a: {token: 'file:~/a'}}", "~", "./~", True),
+    ],
+)
+def test_two_spellings_are_one_only_if_they_are_so_on_every_machine(monkeypatch, old, before, after, grows):
+    monkeypatch.setenv("HOME", "/project")
+    assert bool(growth(before, after, old=old)) == grows
+
+
+def test_patterns_that_differ_only_in_anchors_match_the_same_texts():
+    def spelt(pieces, most):
+        return ["".join(each) for n in range(most + 1) for each in itertools.product(pieces, repeat=n)]
+
+    texts, matched = spelt("a$^\\\n", 2), {}
+    for pattern in spelt(["a", "^", "$", "\\", "|", "*", r"\A", r"\z", r"\Q", "(?m)"], 3):
+        with suppress(ValueError):
+            match = compile_pattern(pattern)
+            found = [text for text in texts if match(text.encode())]
+            assert matched.setdefault(unanchored(pattern), found) == found, pattern
+    assert matched["a"] == ["a"] and "^a$" not in matched
 
 
 def test_a_pin_is_compared_as_json_where_true_is_not_1():
@@ -329,3 +387,22 @@ def test_revisions_are_compared_with_their_locks(project):
     (folder / "shutgate.yaml").write_text("policy:\n  alowlist: []\n")
     git(project, "commit", "-am", "Break")
     assert project.run("diff", "HEAD", "./main", *options, code=2).stderr.startswith("HEAD:agent/shutgate.yaml:2:3:")
+
+
+def test_a_link_that_moves_a_folder_is_growth_though_the_policy_is_the_same(project):
+    (folder := project.folder / "agent").mkdir()
+    (folder / "shutgate.yaml").write_text("policy: {allowlist: [t: {args: {x: {under: [./docs/public, data]}}}]}")
+    (folder / "docs").symlink_to("../site")
+    git(project, "init", "-b", "main")
+    git(project, "add", ".")
+    git(project, "commit", "-m", "Grant")
+    (folder / "data").symlink_to("/srv")  # this machine's own
+    options = "--policy", "agent/shutgate.yaml"
+    project.run("diff", "main", *options)
+
+    (project.folder / "site").symlink_to("/")
+    git(project, "add", "site")
+    git(project, "commit", "-m", "Link")
+    for versions in (["main~1"], ["main~1", "main"]):
+        (found,) = project.json("diff", *versions, *options, code=1)["growth"]
+        assert "`./docs/public` leads to `/public`" in found["what"]

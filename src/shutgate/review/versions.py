@@ -1,24 +1,28 @@
-"""A policy and its lock as they stand in a file or in a git revision."""
+"""A policy, its lock and the symbolic links around them, as they stand in a file or in a git revision."""
 
 import os
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import PurePosixPath
 
-from msgspec import Struct
 from msgspec.structs import replace
 
-from shutgate.git import git
+from shutgate.git import git, top_level
 from shutgate.policy.errors import PolicyError
 from shutgate.policy.evaluator import Policy
 from shutgate.policy.lock import LOCK_NAME
 from shutgate.policy.source import Source, shown_path
 
 NOTHING = b"policy:\n"  # a policy that grants nothing
+_MOST_LINKS = 40  # in one path, as Linux has it
 
 
 class NoVersion(Exception):
     """A name gives no policy. The message says why."""
 
 
-class Version(Struct, frozen=True):
+@dataclass
+class Version:
     source: Source
     revision: str | None = None
 
@@ -29,6 +33,42 @@ class Version(Struct, frozen=True):
         except PolicyError as error:
             prefix = f"{self.revision}:" if self.revision else ""
             raise PolicyError(replace(each, file=prefix + each.file) for each in error.problems) from None
+
+    def leads(self, folder: str) -> str:
+        """Where a folder of the policy leads by this version's links. A relative one stays so, if they are."""
+        reached, ahead, links = ".", list(PurePosixPath(os.path.normpath(os.path.expanduser(folder))).parts), 0
+        while ahead:
+            step = os.path.normpath(os.path.join(reached, ahead.pop(0)))
+            if links < _MOST_LINKS and (target := self._link(os.path.normpath(os.path.join(self._folder, step)))):
+                ahead[:0], links = PurePosixPath(target).parts, links + 1
+            else:
+                reached = step
+        return reached
+
+    def _link(self, path: str) -> str | None:
+        """A link that git does not track belongs to the machine, and so to every revision."""
+        if self.revision and path in self._committed_links:
+            return os.fsdecode(self._ask("cat-file", "blob", self._committed_links[path]))
+        if not os.path.islink(path) or (self.revision and git(self._folder, "ls-files", "--", f":(literal){path}")):
+            return None
+        return os.readlink(path)
+
+    @cached_property
+    def _folder(self) -> str:
+        return os.path.realpath(self.source.folder)
+
+    @cached_property
+    def _committed_links(self) -> dict[str, str]:
+        """The path of each, and the object that holds its target."""
+        entries = os.fsdecode(self._ask("ls-tree", "-rz", "--full-tree", "--end-of-options", self.revision or ""))
+        links = (entry.partition("\t") for entry in entries.split("\0") if entry.startswith("120000 "))
+        top = top_level(self._folder) or self._folder
+        return {os.path.join(top, name): about.split()[2] for about, _, name in links}
+
+    def _ask(self, *words: str) -> bytes:
+        if (answer := git(self._folder, *words)) is None:
+            raise NoVersion(f"The symbolic links of `{self.revision}` cannot be read from git.")
+        return answer
 
 
 def find_version(name: str, policy_path: str, needed: bool = False) -> Version:
@@ -55,9 +95,8 @@ def find_version(name: str, policy_path: str, needed: bool = False) -> Version:
 
 
 def _blob(folder: str, spec: bytes, shown: str) -> bytes | None:
-    head, _, body = (git(folder, "cat-file", "--batch", "--follow-symlinks", input=spec + b"\n") or b"").partition(
-        b"\n"
-    )
+    answer = git(folder, "cat-file", "--batch", "--follow-symlinks", input=spec + b"\n") or b""
+    head, _, body = answer.partition(b"\n")
     if head.endswith(b" missing"):
         return None
     if head.split()[1:2] != [b"blob"]:

@@ -1,6 +1,7 @@
 import gc
 import os
 import time
+from functools import cache
 
 import click
 
@@ -27,14 +28,9 @@ def diff(invocation: Invocation, old: str, new: str | None, form: str) -> int:
     try:
         before = find_version(old, path)
         after = Version(Source.read(path)) if new is None else find_version(new, path, needed=True)
+        found = sorted(_compare(before, after), key=lambda growth: not growth.certain)
     except NoVersion as error:
         raise Failure(str(error)) from None
-    try:
-        found = sorted(compare(before.source, after.source, time.time()), key=lambda growth: not growth.certain)
-    except PolicyError:
-        after.validate()
-        before.validate()
-        raise
     file = os.path.basename(after.source.path)
     if invocation.json:
         emit({"ok": not found, "file": file, "growth": found})
@@ -45,6 +41,19 @@ def diff(invocation: Invocation, old: str, new: str | None, form: str) -> int:
             _print(growth, file)
         say(headline(found), fg="red" if found else "green", bold=True)
     return FINDING if found else 0
+
+
+def _compare(before: Version, after: Version) -> list[Growth]:
+    @cache
+    def relinked(folder: str) -> str | None:
+        return target if (target := after.leads(folder)) != before.leads(folder) else None
+
+    try:
+        return compare(before.source, after.source, time.time(), relinked)
+    except PolicyError:
+        after.validate()
+        before.validate()
+        raise
 
 
 def _print(growth: Growth, file: str) -> None:

@@ -1,12 +1,15 @@
 """What became permitted between two policies. Whatever cannot be proved harmless is reported."""
 
+from collections.abc import Callable
+
 from msgspec.structs import replace
 
+from shutgate.policy.diff import surroundings
 from shutgate.policy.diff.access import access_growth
 from shutgate.policy.diff.callers import caller_growth
 from shutgate.policy.diff.growth import Example, Growth
 from shutgate.policy.diff.models import model_growth, variable_growth
-from shutgate.policy.diff.surroundings import alert_growth, block_growth, exposed_files, lock_growth, server_growth
+from shutgate.policy.diff.sameness import respelt
 from shutgate.policy.diff.unknown import unknown_growth
 from shutgate.policy.evaluator import Policy
 from shutgate.policy.source import Source, read_rules
@@ -18,16 +21,19 @@ class _Placeholders(dict[str, str]):
     """An environment in which every variable stands for itself."""
 
     def get(self, name: str, default: object = None, /) -> str:
-        return f"${name}"
+        return f"$({name})"
 
 
-def compare(before: Source, after: Source, now: float) -> list[Growth]:
+def compare(
+    before: Source, after: Source, now: float, relinked: Callable[[str], str | None] = lambda folder: None
+) -> list[Growth]:
     """Every growth, at `now` or later. Raises PolicyError.
 
     Both are read as if they stood in the new one's folder, and with no variable set, so that only the files differ.
+    `relinked` says where a folder leads now, if the change has moved a symbolic link on the way to it.
     """
     old, new = Policy(replace(before, path=after.path), environ={}), Policy(after, environ={})
-    found = policy_growth(old, new, now)
+    found = [*policy_growth(old, new, now), *surroundings.link_growth(new.rules, relinked)]
     if old.rules.routes and new.rules.routes:
         found += variable_growth(*(read_rules(policy.source, _Placeholders())[0] for policy in (old, new)))
     return found
@@ -35,14 +41,15 @@ def compare(before: Source, after: Source, now: float) -> list[Growth]:
 
 def policy_growth(old: Policy, new: Policy, now: float) -> list[Growth]:
     """Between policies of one folder, with their variables as they were resolved."""
+    before, after = respelt(old.rules), respelt(new.rules)
     return [
         *access_growth(old, new, now),
-        *caller_growth(old.rules, new.rules),
-        *lock_growth(old, new),
-        *block_growth(old.rules, new.rules, now),
-        *exposed_files(old, new),
-        *server_growth(old.rules, new.rules),
-        *model_growth(old.rules, new.rules),
-        *alert_growth(old.rules.alerts, new.rules.alerts),
+        *caller_growth(before, after),
+        *surroundings.lock_growth(old, new),
+        *surroundings.block_growth(before, after, now),
+        *surroundings.exposed_files(old, new),
+        *surroundings.server_growth(before, after),
+        *model_growth(before, after),
+        *surroundings.alert_growth(before.alerts, after.alerts),
         *unknown_growth(old, new),
     ]

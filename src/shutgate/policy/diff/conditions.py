@@ -7,6 +7,7 @@ from msgspec.structs import replace
 from shutgate.policy.access import Access
 from shutgate.policy.addresses import on_host
 from shutgate.policy.conditions import Compiler
+from shutgate.policy.diff.sameness import unanchored, written_inside
 from shutgate.policy.model import TOP, AtMost, Condition, Grant
 from shutgate.policy.paths import Ground
 from shutgate.policy.values import NUMBERS, Json, parse_json
@@ -38,6 +39,10 @@ def conditions_of(grant: Grant) -> Iterator[Condition]:
     for part in (grant.args, grant.auto):
         for condition in part.values() if isinstance(part, dict) else ():
             yield from nested(condition)
+
+
+def folders_of(grant: Grant) -> list[str]:
+    return sorted({folder for condition in conditions_of(grant) for folder in condition.under or ()})
 
 
 def _self_contained(condition: Condition) -> bool:
@@ -79,7 +84,7 @@ class Prover:
         if old.max_length is not None:
             return new.max_length is not None and new.max_length <= old.max_length
         if old.matches is not None:
-            return new.matches == old.matches
+            return new.matches is not None and unanchored(new.matches) == unanchored(old.matches)
         if old.same_as is not None:
             return new.same_as == old.same_as
         if old.domain is not None:
@@ -87,7 +92,7 @@ class Prover:
         if old.host is not None:
             return new.host is not None and all(_on(h, s, old.host, old.schemes) for h in new.host for s in new.schemes)
         if old.under is not None:
-            return new.under is not None and self._inside(new.under, old.under)
+            return new.under is not None and all(self._inside(folder, old.under) for folder in new.under)
         if old.each is not None:
             return new.each is not None and self.implies([new.each], old.each)
         if old.fields is not None:
@@ -108,9 +113,11 @@ class Prover:
         values = map(parse_json, new.one_of or ())
         return [value for value in values if value is not None and all(check(value, _NOBODY) for check in own)]
 
-    def _inside(self, new: frozenset[str], old: frozenset[str]) -> bool:
-        roots = self._ground.roots(old)
-        return all(root in roots or self._ground.contains(old, root, False) for root in self._ground.roots(new))
+    def _inside(self, folder: str, old: frozenset[str]) -> bool:
+        """Both as it is written, and as this machine's links lead."""
+        outer = [each for each in old if written_inside(folder, each)]
+        root, *roots = self._ground.roots([folder, *outer])
+        return root in roots or bool(self._ground.contains(outer, root, False))
 
     def _as_few(self, new: Condition, old: AtMost) -> bool:
         is_list = new.each is not None or bool(new.at_most)

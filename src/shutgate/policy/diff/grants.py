@@ -81,6 +81,9 @@ def _described(condition: Condition) -> str:
 def _argument_gaps(old: Held, new: Held, prover: Prover) -> Iterator[Gap]:
     was, now = old.args, new.args
     if was is None:
+        # With no `args`, a limit refuses a second spelling of the argument that it counts.
+        if now and len({name.casefold() for name in now}) < len(now):
+            yield Gap("it takes arguments whose names differ only in case, which can slip past a limit", certain=False)
         return
     if now is None:
         yield Gap("it takes any arguments, where they were restricted")

@@ -28,7 +28,7 @@ def model_growth(old: Rules, new: Rules) -> Iterator[Growth]:
 def variable_growth(old: Rules, new: Rules) -> Iterator[Growth]:
     """For rules read with each variable standing for itself."""
     for name, route in sorted(new.routes.items()):
-        if name in old.routes and route.model != old.routes[name].model and "$" in route.model:
+        if name in old.routes and route.model != old.routes[name].model and "$(" in route.model:
             yield grown(f"The route `{name}`: the environment chooses its model, as `{route.model}`.", route.at, False)
 
 

@@ -1,9 +1,9 @@
-"""Growth around the grants: servers, the lock, blocks, protected files and alerts."""
+"""Growth around the grants: servers, the lock, blocks, files, links and alerts."""
 
 import shlex
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 
-from shutgate.policy.diff.conditions import conditions_of
+from shutgate.policy.diff.conditions import folders_of
 from shutgate.policy.diff.growth import Growth, grown
 from shutgate.policy.evaluator import Policy
 from shutgate.policy.features import opens
@@ -93,10 +93,17 @@ def exposed_files(old: Policy, new: Policy) -> Iterator[Growth]:
     """No `under` reaches a `file:` secret, so dropping the reference can put the file within reach."""
     for path in sorted(old.secret_files - new.secret_files):
         for _, grant in new.rules.grants():
-            folders = [folder for condition in conditions_of(grant) for folder in condition.under or ()]
-            if folders and new.ground.contains(folders, path, False):
+            if (folders := folders_of(grant)) and new.ground.contains(folders, path, False):
                 file = path.removeprefix(f"{new.source.folder}/")
                 yield grown(f"`{grant.name}` can reach `{file}`, which was protected as a secret.", grant.at)
+
+
+def link_growth(rules: Rules, relinked: Callable[[str], str | None]) -> Iterator[Growth]:
+    for _, grant in rules.grants():
+        for folder in folders_of(grant):
+            if target := relinked(folder):
+                what = f"A symbolic link has changed, so `{folder}` leads to `{target}` in the grant of `{grant.name}`."
+                yield grown(what, grant.at, False)
 
 
 def alert_growth(old: Alerts, new: Alerts) -> Iterator[Growth]:
