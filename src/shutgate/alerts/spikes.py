@@ -6,6 +6,7 @@ from collections.abc import Iterable
 import msgspec
 
 from shutgate.alerts import Alarm
+from shutgate.caches import remember
 from shutgate.store import Transaction
 from shutgate.text import format_duration
 
@@ -29,11 +30,7 @@ class Spikes:
 
     def count(self, tx: Transaction, alarm: Alarm, agent: str, name: str, reason: str) -> None:
         """Counts a denial, in the transaction that records it. `agent` is empty for callers who are not listed."""
-        recent = self._agents.get(agent)
-        if recent is None:
-            if len(self._agents) >= _MOST_AGENTS:
-                self._agents.clear()
-            recent = self._agents[agent] = _Recent()
+        recent = self._agents.get(agent) or remember(self._agents, agent, _Recent(), _MOST_AGENTS)
         if tx.now < recent.quiet_until:
             recent.unshared.append((tx.now, name, reason))
             return

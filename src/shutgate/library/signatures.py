@@ -88,7 +88,6 @@ def _defaults(function: Any) -> dict[str, Any]:
 
 def _conditioned(keeper: Keeper, context: RunContext, tool: str) -> list[str]:
     policy = keeper.edition().policy
-    access = context.access(policy)
-    grants = [permit.grant for permit in (access.entries.get(tool) or policy.entry(tool, access)).permits]
+    grants = [permit.grant for permit in policy.entry(tool, context.access(policy)).permits]
     narrowing = [grant for scope in context.scopes if (grant := scope.grant(tool))]
     return [name for grant in (*grants, *narrowing) for name in grant.args or ()]

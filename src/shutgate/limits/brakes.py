@@ -7,6 +7,7 @@ from typing import Any
 
 import msgspec
 
+from shutgate.caches import remember
 from shutgate.limits.claim import Charge, Claim, Needs
 from shutgate.limits.meters import Meter, all_meters, meters, owner_of
 from shutgate.policy.access import Access
@@ -89,12 +90,10 @@ class Brakes:
     def _meters_of(self, permit: Permit, scopes: tuple[Permit, ...], who: Access) -> tuple[Meter, ...]:
         found = self._meters.get((who.agent, permit, scopes))
         if found is None:
-            if len(self._meters) >= _MOST_CACHED:
-                self._meters.clear()
             own = [(owner_of(permit.grant), limit) for limit in permit.grant.limits]
             narrowed = [(f"only {p.grant.name}", limit) for p in scopes for limit in p.grant.limits]
             found = meters([*own, *who.limits], self._policy.file) + meters(narrowed, SCOPE_FILE)
-            self._meters[who.agent, permit, scopes] = found
+            remember(self._meters, (who.agent, permit, scopes), found, _MOST_CACHED)
         return found
 
     def _charge(self, meter: Meter, run: _Run, args: Arguments, amount: Any, any_arguments: bool) -> Charge:

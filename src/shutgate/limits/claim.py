@@ -9,8 +9,9 @@ from msgspec import Struct
 from shutgate.limits.meters import Meter
 from shutgate.limits.usage import Amount, Usage, add, bounds, negative
 from shutgate.policy.decision import Decision, deny
-from shutgate.policy.model import Limit, Prerequisite
+from shutgate.policy.model import Limit
 from shutgate.policy.permits import Option, Permit
+from shutgate.policy.wording import describe_prerequisite
 from shutgate.text import format_time, listing
 
 # A counter's key, its usage, when it may be cleaned up (None: never), and whom it counts, for `status`.
@@ -135,10 +136,7 @@ def _exceeded(charge: Charge, limit: Limit, usage: Usage) -> Decision:
 
 
 def _prerequisite_missing(permit: Permit, remembers: bool) -> Decision:
-    def spell(p: Prerequisite) -> str:
-        return f"`{p.tool}`" + (f" with the same {listing([f'`{n}`' for n in p.same], 'and')}" if p.same else "")
-
-    earlier = listing(map(spell, permit.grant.after))
+    earlier = listing(map(describe_prerequisite, permit.grant.after))
     how = "" if remembers else ", named by the `Shutgate-Run` header"
     detail = f"`{permit.tool}` needs a successful call of {earlier} earlier in the same run{how}."
     return deny("prerequisite_missing", detail, permit.rule)

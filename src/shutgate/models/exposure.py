@@ -71,7 +71,7 @@ def recipients(policy: Policy, now: float, blocks: Sequence[Block] = ()) -> list
 def _callers(rules: Rules, now: float) -> dict[str, set[str]]:
     callers: dict[str, set[str]] = {}
     for role, grant in rules.grants():
-        if grant.kind == "route" and (grant.expires is None or now < grant.expires):
+        if grant.kind == "route" and grant.lasts(now):
             if rules.agents is None:
                 holders = {"every caller" if role is None else f"role {role}"}
             else:

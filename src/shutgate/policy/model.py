@@ -68,12 +68,18 @@ class Prerequisite(Struct, frozen=True, kw_only=True):
     same: tuple[str, ...] = ()  # sorted
 
 
-class Grant(Struct, frozen=True, kw_only=True):
+class Expiring(Struct, frozen=True, kw_only=True):
+    expires: float | None = None
+
+    def lasts(self, now: float) -> bool:
+        return self.expires is None or now < self.expires
+
+
+class Grant(Expiring, frozen=True, kw_only=True):
     at: Place
     kind: Literal["read", "write", "route"]
     name: str  # a tool, `prefix.*` or a route
     why: str | None = None
-    expires: float | None = None
     args: dict[str, Condition] | None = None  # None admits any arguments
     other_args: Literal["locked"] | None = None
     auto: bool | dict[str, Condition] = False
@@ -142,12 +148,11 @@ class Price(Struct, frozen=True, kw_only=True):
     cache_write: Decimal | None = None
 
 
-class Route(Struct, frozen=True, kw_only=True):
+class Route(Expiring, frozen=True, kw_only=True):
     at: Place
     provider: str
     model: str  # with `${VAR:-default}` resolved
     why: str | None = None
-    expires: float | None = None
     max_output_tokens: int | None = None
     max_input_tokens: int | None = None
     standby: str | None = None

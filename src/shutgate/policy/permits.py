@@ -26,6 +26,7 @@ class Verdict(Struct, frozen=True):
     options: tuple[Option, ...] = ()  # the most permissive first
     permit: "Permit | None" = None  # the grant that was tried, which says what the log may keep
     scopes: "tuple[Permit, ...]" = ()  # entries of the run's `only`, whose limits and `after` apply as well
+    argument: str = ""  # the one that the grant refused
 
 
 def refuse(reason: Reason, detail: str, rule: str | None = None) -> Verdict:
@@ -36,7 +37,7 @@ class Permit:
     def __init__(self, grant: Grant, tool: str, pin: Pin | None, ground: Ground, file: str) -> None:
         self.grant = grant
         self.tool = tool
-        self.expires = grant.expires
+        self.endless = grant.expires is None
         self.braked = bool(grant.limits or grant.after)
         self.rule = f"{file}:{grant.at.line}"
         self._file = file
@@ -72,15 +73,8 @@ class Permit:
                     return self._waits[name]
         return self._passed
 
-    def fault(self, args: Arguments, who: Who) -> str:
-        """Which argument fails, without the condition: a run's own conditions may be made of its user's data."""
-        for name, value in args.items():
-            if name not in self.checks or not self.checks[name](value, who):
-                return f"the task does not cover this value of {mention(name, 'an argument')}"
-        return f"the task needs `{min(self._required - args.keys(), default='')}`"
-
     def expired(self) -> Verdict:
-        detail = f"The grant of `{self.tool}` expired at {format_time(self.expires or 0)}; it needs renewing."
+        detail = f"The grant of `{self.tool}` expired at {format_time(self.grant.expires or 0)}; it needs renewing."
         return Verdict(deny("grant_expired", detail, self.rule), permit=self)
 
     def _option(self, decision: Decision) -> Verdict:
@@ -99,10 +93,10 @@ class Permit:
             must = "is required, and must be" if missing else "must be"
             detail = f"The argument `{name}` of `{self.tool}` {must} {describe(condition)}."
             decision = deny("argument_not_allowed", detail, f"{self._file}:{condition.at.line}")
-            self._denials[key] = Verdict(decision, permit=self)
+            self._denials[key] = Verdict(decision, permit=self, argument=name)
         return self._denials[key]
 
     def _unnamed(self, name: str) -> Verdict:
         permitted = listing([f"`{known}`" for known in sorted(self.checks)], "and") or "no arguments"
         detail = f"`{self.tool}` may not be given {mention(name, 'an unnamed argument')}; it takes {permitted}."
-        return Verdict(deny("argument_not_allowed", detail, self.rule), permit=self)
+        return Verdict(deny("argument_not_allowed", detail, self.rule), permit=self, argument=name)

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Iterator
 
-from shutgate.policy.model import Condition, Limit
+from shutgate.policy.model import Condition, Limit, Prerequisite
 from shutgate.policy.values import format_number
 from shutgate.text import listing
 
@@ -44,6 +44,11 @@ def _phrases(c: Condition) -> Iterator[str]:
 
 def _any_of(words: Iterable[str]) -> str:
     return listing(sorted(words))
+
+
+def describe_prerequisite(earlier: Prerequisite) -> str:
+    same = listing([f"`{name}`" for name in earlier.same], "and")
+    return f"`{earlier.tool}`" + (f" with the same {same}" if same else "")
 
 
 def describe_limit(limit: Limit) -> str:

@@ -6,6 +6,7 @@ from hashlib import sha256
 
 from shutgate.alerts import warn
 from shutgate.audit.records import note
+from shutgate.caches import remember
 from shutgate.gate.context import RunContext
 from shutgate.gate.keeper import Keeper
 from shutgate.gate.tokens import Holder, Tokens
@@ -89,9 +90,7 @@ class SignIn:
             remembers=run_id is not None,
         )
         if not context.invalid and roles is None:  # which bounds the size of a key
-            if len(self._runs) >= _MOST_RUNS:
-                self._runs.clear()
-            self._runs[key] = context
+            remember(self._runs, key, context, _MOST_RUNS)
         return context
 
     def failed(self) -> None:
