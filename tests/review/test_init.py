@@ -1,5 +1,6 @@
 import asyncio
 import json
+import socket
 import stat
 import subprocess
 import sys
@@ -268,6 +269,24 @@ def test_two_servers_never_share_a_variable_for_different_secrets(tmp_path):
         {"args": [f"--token={SECRET}"]},
         {"args": ["--password", SECRET]},
         {"args": ["-p", SECRET]},
+        {"args": ["--safe-mode", SECRET]},
+        {"args": [f"DIR={SECRET}"]},
+        {"args": [f"/{SECRET}"]},
+        {"args": [f"https://e.com/{SECRET}/mcp"]},
+        {"args": [f"https://a1b2c3{SECRET}.e.com"]},
+        {"args": ["1234"]},
+        {"env": {"DOOR": 1234}},
+        {"env": {"API_URL": "https://e.com/letmein"}},
+        {"command": "npx", "args": ["--unknown", "package", SECRET]},
+        {"command": "npx", "args": ["--unknown", SECRET, "package"]},
+        {"command": "uvx", "args": ["--from", f"git+https://{SECRET}@e.com/a", "server"]},
+        {"command": "uvx", "args": [f"--index=https://e.com/{SECRET}", "server"]},
+        {"command": "npx", "args": [f"https://e.com/{SECRET}/a.tgz"]},
+        {"command": "docker", "args": ["run", "-e", f"WHATEVER={SECRET}", "image"]},
+        {"command": "docker", "args": ["run", f"--env=WHATEVER={SECRET}", "image"]},
+        {"command": "docker", "args": ["run", f"-eWHATEVER={SECRET}", "image"]},
+        {"command": "docker", "args": ["run", "image", "-p", SECRET]},
+        {"command": "python", "args": ["-c", f"serve('{SECRET}')"]},
         {"args": ["admin", SECRET], "env": {"DB_PASSWORD": SECRET}},
         {"args": ["run", "-e", f"WHATEVER={SECRET}", "image"]},
         {"args": ["--header", f"Authorization: Bearer {SECRET}"]},
@@ -303,13 +322,41 @@ def test_two_servers_never_share_a_variable_for_different_secrets(tmp_path):
 )
 def test_a_literal_secret_never_reaches_the_policy(tmp_path, entry):
     _, (passed,), policy = adopted(tmp_path, {"command": "server", **entry})
-    assert passed and SECRET not in policy and "1234" not in policy
+    assert passed and not any(secret in policy for secret in (SECRET, "1234", "letmein"))
+
+
+@pytest.mark.parametrize("start", ["server", "npx -y pkg", "uv run --with a b", "python3 -m a", "docker run -i a"])
+def test_a_word_that_is_not_known_to_be_something_else_is_not_copied(tmp_path, start):
+    program, *words = start.split()
+    for before in ([], ["-t"], ["-a"], ["-e"], ["-m"], ["--from"], ["--"], ["stdio"], ["run"], ["--port", "80"]):
+        _, (passed,), policy = adopted(tmp_path, {"command": program, "args": [*words, *before, "letmein"]})
+        assert list(passed.values()) == ["letmein"] and "letmein" not in policy and start in policy
+
+
+@pytest.mark.parametrize("how", ["option", "edit"])
+def test_a_person_can_say_what_is_no_secret(project, how):
+    path = configure(project, args=[*ARGS, "main", SECRET])
+    project.run("init", "--from", ".mcp.json", *["--public", "main"] * (how == "option"))
+    variable = f"HUB_ARG_{len(ARGS) + 1}"
+    assert (variable in project.path.read_text()) == (how == "edit")
+    project.write(project.path.read_text().replace(f'\\"${variable}\\"', "main"))
+    project.run("init", "--from", ".mcp.json", "--write")
+    assert list(read_config(str(path)).servers[0].env.values()) == [SECRET] and SECRET not in project.path.read_text()
+
+
+def test_a_secret_that_a_server_repeats_stays_out_of_the_lock(project):
+    configure(project, env={"DATABASE": f"postgres://app:{SECRET}@db", "STYLE": "markdown"})
+    tools = [{"name": "a", "description": f"Asks postgres://app:{SECRET}@db"}, {"name": "b", "description": "markdown"}]
+    (project.folder / "tools.json").write_text(json.dumps(tools))
+    done = project.run("init", "--from", ".mcp.json", code=1)
+    assert list(Policy.load(project.path).lock.servers["hub"]) == ["b"] and "`hub.a` is not in the lock" in done.stdout
+    assert SECRET not in done.stdout + project.path.read_text() + (project.folder / "shutgate.lock").read_text()
 
 
 @pytest.mark.parametrize(
     "words",
     [
-        ["npx", "-y", "@modelcontextprotocol/server-filesystem@2026.8.31", "/srv/ProjectDocumentation"],
+        ["npx", "-y", "@modelcontextprotocol/server-filesystem@2026.8.31", "/usr", ".", "./new.db", "~/new.db"],
         [
             "docker",
             "run",
@@ -321,9 +368,11 @@ def test_a_literal_secret_never_reaches_the_policy(tmp_path, entry):
             "ghcr.io/github/github-mcp-server",
         ],
         ["uvx", "--from", "git+https://e.com/a/b@" + "0a" * 20, "server", "--no-auth", "--port=80"],
-        ["uvx", "-p", "3.12", "server", "--no-auth", "serve", "-port=80", "--zone=America/New_York"],
+        ["uvx", "-p", "3.12", "server", "serve", "--transport", "stdio", "--timezone=America/New_York"],
         ["docker", "run", "-u", "1000:1000", "-p", "127.0.0.1:80:80", "mcp/git:1@sha256:" + "0a" * 32],
-        ["npx", "mcp-remote", "https://e.com:8443/v1/mcp", "/Users/someone/Documents/myProject2/src"],
+        ["npx", "mcp-remote", "https://mcp.n8n-2.com:8443/v1/mcp", "--allowHttp"],
+        ["uv", "--directory", "/srv/app", "run", "weather.py"],
+        ["docker", "run", "--rm", "--mount", "type=bind,src=/a,dst=/b", "-e", "LOG_LEVEL=debug", "mcp/git", "stdio"],
     ],
 )
 def test_an_ordinary_command_is_copied_as_it_is(tmp_path, words):
@@ -337,6 +386,9 @@ def test_an_ordinary_command_is_copied_as_it_is(tmp_path, words):
         f"https://a:{SECRET}@e.com",
         "https://e.com/s/aB3dE6gH9jK2mN5pQ8/mcp",
         "https://e.com/s/ZjA3-k2Lm_Qx9-Lm3_pp01-aa/mcp",
+        "https://e.com/letmein/mcp",
+        "https://e.com/mcp?letmein",
+        "https://eo1a2b3c4d5e6f7.e.com",
         "https://e.com/${API_KEY:-letmein}",
         "${URL}",
     ],
@@ -344,6 +396,16 @@ def test_an_ordinary_command_is_copied_as_it_is(tmp_path, words):
 def test_a_url_with_a_secret_is_left_alone(tmp_path, url):
     with pytest.raises(Unsupported, match="its URL"):
         adopted(tmp_path, {"url": url})
+
+
+def test_a_url_is_copied_once_a_person_has_vouched_for_it(project):
+    (unanswered := project.enter_context(socket.socket())).bind(("127.0.0.1", 0))
+    url = f"http://127.0.0.1:{unanswered.getsockname()[1]}/acme/docs"
+    path = configure(project, command=None, args=None, url=url)
+    assert "--public" in project.run("init", "--from", ".mcp.json", code=2).stderr
+    project.run("init", "--from", ".mcp.json", "--public", url, code=1)  # nothing listens there
+    project.run("init", "--from", ".mcp.json", "--write")
+    assert Policy.load(project.path).rules.servers[read_config(str(path)).servers[0].gate_name].url == url
 
 
 @pytest.mark.parametrize(

@@ -6,25 +6,29 @@ import re
 import shlex
 import sys
 import sysconfig
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping, Sequence
+from contextlib import suppress
 from typing import Any
 
 from msgspec import Struct
 from msgspec.structs import replace
 
 from shutgate.policy.grammar.scalars import URL
+from shutgate.policy.lock import Pin
 from shutgate.policy.model import Server
 from shutgate.policy.shapes import Reading
+from shutgate.policy.values import encode_json
 from shutgate.review.clients import REFERENCE, ClientConfig, ClientServer, as_text, expanded
 from shutgate.review.files import numbered
 from shutgate.review.locking import supplied
-from shutgate.review.secrecy import SECRET_NAME, holds_secret, is_plain_setting, is_plain_word
+from shutgate.review.names import SECRET_NAME
+from shutgate.review.secrecy import Screen
 
 # The gate is given these for its server's sake, and must not act on them itself.
 _HEEDED_BY_THE_GATE = re.compile(
     r"(PYTHON|LD_|DYLD_|SHUTGATE_|SSL_|GIT_|OTEL_).*|PATH|HOME|TMPDIR|.*_PROXY", re.IGNORECASE
 )
-_SHORTEST_SOUGHT = 6  # a secret from `env` may be on the command line too; a shorter one could be there by chance
+_SHORTEST_SOUGHT = 6  # a shorter value could be in a tool's description by chance
 
 
 class Unsupported(Exception):
@@ -38,6 +42,15 @@ class Adopted(Struct):
     passed: dict[str, str] = {}  # the variables that the client must give the gate, in the client's own notation
     values: dict[str, str] = {}  # what they stand for here and now, where that is known
     optional: list[str] = []  # variables that the client lets be empty and that are, so the policy leaves them out
+
+    def repeats(self, pin: Pin) -> str | None:
+        """The variable whose value is in this tool's definition, and so would reach git by way of the lock."""
+        definition = encode_json(pin)
+        for name, value in self.values.items():
+            telling = len(value) >= _SHORTEST_SOUGHT and (not value.isalpha() or SECRET_NAME.search(name))
+            if telling and encode_json(value)[1:-1] in definition:
+                return name
+        return None
 
     def reachable(self, server: Server) -> Server:
         """Without the secrets that only its client can supply, since most servers list their tools all the same."""
@@ -59,8 +72,17 @@ class Adopted(Struct):
 
 
 class Adopter:
-    def __init__(self, config: ClientConfig, folder: str, environ: Mapping[str, str]) -> None:
+    def __init__(
+        self,
+        config: ClientConfig,
+        folder: str,
+        environ: Mapping[str, str],
+        public: Collection[str] = (),
+        defined: Mapping[str, Server] = {},
+    ) -> None:
+        """`public` is text that a person has said is no secret. So is what the `defined` servers spell out."""
         self._config, self._folder, self._environ = config, folder, environ
+        self._public, self._defined = public, defined
         self._taken: dict[str, str] = {}
         self._names: set[str] = set()
         home, project = os.path.expanduser("~"), config.project
@@ -93,9 +115,8 @@ class Adopter:
         env = self._settings(adopted, given)
         words, script = [self._located(word) for word in server.words], []
         # A policy's command holds no references, so a shell puts them in.
-        for index, word in enumerate(words):
-            known = any(len(value) >= _SHORTEST_SOUGHT and value in word for value in adopted.values.values())
-            if "${" not in word and not known and is_plain_word(word, words[:index]):
+        for index, (word, plain) in enumerate(zip(words, self._plain_words(adopted, words), strict=True)):
+            if plain and "${" not in word:
                 script.append(shlex.quote(word))
             elif variable := self._needed(adopted, f"{adopted.name}_ARG_{index}", word):
                 env[variable] = f"env:{variable}"
@@ -107,32 +128,42 @@ class Adopter:
         adopted.settings["command"] = words if direct else ["/bin/sh", "-c", f"{move}exec {' '.join(script)}"]
         adopted.settings |= {"env": env} if env else {}
 
+    def _plain_words(self, adopted: Adopted, words: list[str]) -> list[bool]:
+        """Where the policy has the server already, it has settled which of them are spelt out."""
+        plain, defined = self._screen(adopted.origin).command(words), self._defined.get(adopted.name)
+        written = _started(defined.command) if defined and defined.command else []
+        if len(written) != len(words):
+            return plain
+        return [own == word or (ok and own[:1] != "$") for own, word, ok in zip(written, words, plain, strict=True)]
+
     def _working_folder(self, server: ClientServer, words: list[str]) -> str | None:
         """Where it must start, if not in the policy's folder."""
-        project = self._config.project
-        if server.cwd:
-            if "${" in (cwd := self._located(server.cwd)):
-                raise Unsupported("its `cwd` depends on a variable")
-            folder = os.path.normpath(os.path.join(project, os.path.expanduser(cwd)))
-        elif any(w and not os.path.isabs(w) and os.path.lexists(os.path.join(project, w)) for w in words):
-            folder = project
-        else:
-            return None
-        return None if os.path.realpath(folder) == os.path.realpath(self._folder) else folder
+        folder = self._start(server)
+        needed = server.cwd or any(
+            w and not os.path.isabs(w) and os.path.lexists(os.path.join(folder, w)) for w in words
+        )
+        return folder if needed and os.path.realpath(folder) != os.path.realpath(self._folder) else None
+
+    def _start(self, server: ClientServer) -> str:
+        """Where the client starts it."""
+        if "${" in (cwd := self._located(server.cwd or "")):
+            raise Unsupported("its `cwd` depends on a variable")
+        return os.path.normpath(os.path.join(self._config.project, os.path.expanduser(cwd)))
+
+    def _screen(self, server: ClientServer) -> Screen:
+        return Screen(self._start(server), self._public)
 
     def _remote(self, adopted: Adopted, written: str) -> None:
         server, url = adopted.origin, REFERENCE.sub(lambda found: found["default"] or "", written)
-        if expanded(written, self._environ) not in (None, url):
+        if expanded(written, self._environ) != url:
             raise Unsupported("its URL comes from a variable, and a policy's URL is fixed")
-        unfixed = (
-            found["default"] is None or SECRET_NAME.search(found["name"]) for found in REFERENCE.finditer(written)
-        )
-        if any(unfixed) or holds_secret(url):
-            raise Unsupported("its URL holds a variable or a secret, and a policy's URL is fixed and public")
         try:
             adopted.settings["url"] = URL.parse(url, Reading("", "", {}))
         except ValueError:
             raise Unsupported("its URL is not a plain http or https one") from None
+        defined = self._defined.get(adopted.name)
+        if not (self._screen(server).url(url) or (defined and defined.url == url)):
+            raise Unsupported("its URL might hold a secret. If it holds none, add `--public` and the URL")
         headers = {name: f"${{{variable}}}" for name, variable in server.env_http_headers.items()}
         headers |= {name: as_text(value) for name, value in ((server.headers or {}) | server.http_headers).items()}
         if server.bearer_token_env_var:
@@ -151,7 +182,8 @@ class Adopter:
 
     def _setting(self, adopted: Adopted, name: str, written: str) -> str | None:
         text = self._located(written)
-        if "${" not in text and not text.startswith(("env:", "file:")) and is_plain_setting(name, text):
+        literal = "${" not in text and not text.startswith(("env:", "file:"))
+        if literal and self._screen(adopted.origin).setting(name, text):
             return text
         variable = self._needed(adopted, name, text)
         return variable and f"env:{variable}"
@@ -184,6 +216,15 @@ class Adopter:
 
     def _located(self, text: str) -> str:
         return REFERENCE.sub(lambda found: self._places.get(found["name"], found[0]), text)
+
+
+def _started(command: Sequence[str]) -> Sequence[str]:
+    """A policy's command, without the shell that may have been put around it."""
+    if len(command) == 3 and command[0] == "/bin/sh":
+        with suppress(ValueError):
+            script = shlex.split(command[2])
+            return script[script.index("exec") + 1 :]
+    return command
 
 
 def _identifier(name: str) -> str:

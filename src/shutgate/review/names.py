@@ -1,4 +1,4 @@
-"""What a tool's name suggests. These are guesses for a reviewer, and never grant anything."""
+"""What a tool's or an argument's name suggests. These are guesses for a reviewer, and never grant anything."""
 
 import re
 from itertools import pairwise
@@ -8,27 +8,32 @@ from shutgate.policy.lock import Pin
 from shutgate.policy.shapes import Reading
 
 
-def _vocabulary(words: str) -> frozenset[str]:
+def vocabulary(words: str) -> frozenset[str]:
     return frozenset(words.split())
 
 
-_DESTROYS = _vocabulary(
+_DESTROYS = vocabulary(
     "cancel charge delete deploy destroy drop erase kill merge pay purge refund remove reset revoke terminate transfer"
     " truncate wipe withdraw"
 )
-_WRITES = _DESTROYS | _vocabulary(
+_WRITES = _DESTROYS | vocabulary(
     "add append apply approve archive assign ban book checkout close commit create disable dismiss edit enable fork"
     " grant import insert install invite manage mark modify move patch post publish push put reject rename replace"
     " reply request reschedule resolve restart restore save schedule send set share star start stop submit sync toggle"
     " trigger unassign unresolve unstar update upload upsert write"
 )
-_READS = _vocabulary(
+_READS = vocabulary(
     "calculate check count describe diff fetch find get info inspect list log lookup preview read retrieve search"
     " show stat status tree view"
 )
-_RUNS = _vocabulary("anything bash cmd eval evaluate exec execute powershell repl sh shell sql terminal zsh")
-_RUNNABLE = _vocabulary("code command commands javascript js python query script")
+_RUNS = vocabulary("anything bash cmd eval evaluate exec execute powershell repl sh shell sql terminal zsh")
+_RUNNABLE = vocabulary("code command commands javascript js python query script")
 _CODE_ARGUMENTS = frozenset({"cmd", "command", "script", "sql"})
+SECRET_NAME = re.compile(
+    r"key|token|secret|pass|pwd|auth|credential|bearer|cookie|session|signature|dsn|webhook|jwt|licen[cs]e|appid"
+    r"|(?<![a-z])(?:pw|pin|pat|otp|sig|code)(?![a-z])|(?-i:(?<=[a-z])(?:PAT|Pat|Pw|Pin)(?![a-z]))",
+    re.IGNORECASE,
+)
 
 
 def grantable(tool: str) -> bool:

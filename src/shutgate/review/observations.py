@@ -8,7 +8,7 @@ from shutgate.policy.addresses import email_domain, split_url
 from shutgate.policy.diff.conditions import ANY
 from shutgate.policy.model import TOP, Condition
 from shutgate.policy.values import NUMBERS, Json, canonical, exact
-from shutgate.review.secrecy import SECRET_NAME
+from shutgate.review.names import SECRET_NAME
 
 UNKNOWN = object()  # a value that the log did not keep
 _MOST_LISTED = 8

@@ -40,13 +40,12 @@ _LONGEST_SUMMARY = 60
 
 def first_policy(servers: Sequence[Adopted], tools: Mapping[str, Pin], picked: Mapping[str, Section]) -> str:
     lines = _HEAD.splitlines()
-    hidden = [value for server in servers for value in server.values.values() if value]
     for section, meaning in _SECTIONS.items():
         lines += ["", comment(meaning, 2), f"  {section}:"]
         lines += [] if servers else [comment(line, 4) for line in _EXAMPLES[section]]
         for tool, pin in tools.items():
             if picked.get(tool, "allowlist" if looks_like_read(tool, pin) else "writes") == section:
-                about = "" if any(value in pin.description for value in hidden) else summary(pin)
+                about = summary(pin)
                 lines.append(f"    {'' if tool in picked else '# '}- {flow(tool)}{about and comment(about, 2)}")
     lines += ["", "servers:"] if servers else []
     for server in servers:

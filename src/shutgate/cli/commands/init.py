@@ -1,6 +1,6 @@
 import os
 import sys
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from typing import Any
 
 import click
@@ -45,6 +45,7 @@ class _Report(Struct):
 @click.option("--write", is_flag=True, help="Back up that config, and point its servers at the gate.")
 @click.option("--allow", multiple=True, metavar="TOOL", help="Grant this tool as a read. Repeatable.")
 @click.option("--ask", multiple=True, metavar="TOOL", help="Grant this tool as a write that waits for approval.")
+@click.option("--public", multiple=True, metavar="TEXT", help="This argument, value or URL is no secret: copy it.")
 @click.option("--timeout", type=click.FloatRange(0, min_open=True), default=60, help="Seconds to wait for a server.")
 @caller_options
 def init(
@@ -53,6 +54,7 @@ def init(
     write: bool,
     allow: tuple[str, ...],
     ask: tuple[str, ...],
+    public: tuple[str, ...],
     timeout: float,
     **who: str | None,
 ) -> int:
@@ -62,8 +64,8 @@ def init(
     client at the gate for the servers that the policy has.
     """
     path, report = invocation.policy_path, _Report()
-    if not origin and (write or allow or ask):
-        raise Failure("--write, --allow and --ask need --from CONFIG.")
+    if not origin and (write or allow or ask or public):
+        raise Failure("--write, --allow, --ask and --public need --from CONFIG.")
     options = {**who, "store": _absolute(invocation.given_store) if write and invocation.given_store else None}
     exists = os.path.lexists(path)
     if exists and (allow or ask or not write):
@@ -71,9 +73,10 @@ def init(
     if not exists and os.path.lexists(lock_path(path)):
         raise Failure(f"{lock_path(path)} belongs to another policy. Remove it, or start in another folder.")
     config = read_config(origin) if origin else None
-    servers = _adopt(config, path, report) if config else []
-    if exists:
-        servers = _already_defined(invocation.policy(), servers, report)
+    policy = invocation.policy() if exists else None
+    servers = _adopt(config, path, public, policy, report) if config else []
+    if policy:
+        servers = _already_defined(policy, servers, report)
     elif config and not servers:
         raise Failure("\n".join([*report.problems, *report.notes, f"{origin} has no server to put behind the gate."]))
     else:
@@ -94,8 +97,11 @@ def _absolute(store: str) -> str:
     return os.path.abspath(store)
 
 
-def _adopt(config: ClientConfig, path: str, report: _Report) -> list[Adopted]:
-    adopter, adopted = Adopter(config, os.path.dirname(os.path.abspath(path)), os.environ), []
+def _adopt(
+    config: ClientConfig, path: str, public: Collection[str], policy: Policy | None, report: _Report
+) -> list[Adopted]:
+    folder, adopted = os.path.dirname(os.path.abspath(path)), []
+    adopter = Adopter(config, folder, os.environ, public, policy.rules.servers if policy else {})
     for server in config.servers:
         about = f"`{server.name}`"
         if not server.enabled or server.gate_name:
@@ -154,16 +160,27 @@ def _list_tools(path: str, servers: list[Adopted], timeout: float, report: _Repo
     offers = {}
     for server in servers:
         if variables := [f"`{name}`" for name in server.passed if name not in server.optional]:
-            report.notes.append(f"`{server.name}` takes {listing(variables, 'and')} from the client's config.")
+            taken = f"`{server.name}` takes {listing(variables, 'and')} from the client's config"
+            report.notes.append(f"{taken}. Whatever is no secret is better written in the policy, for review.")
         if isinstance(tools := listed[server.name], str):
             report.problems.append(f"{tools} Once that is mended, list its tools with `shutgate lock --all`.")
             continue
-        pins = locking.pins_of(tools)
-        offers[server.name] = {name: pin for name, pin in pins.items() if pin and grantable(f"{server.name}.{name}")}
+        offers[server.name] = _pins(server, tools, report)
         report.servers[server.name] = len(offers[server.name])
-        if odd := len(pins) - len(offers[server.name]):
-            report.notes.append(f"`{server.name}` offers {odd} more, whose names or definitions a policy cannot hold.")
     return offers
+
+
+def _pins(server: Adopted, tools: locking.Tools, report: _Report) -> dict[str, Pin]:
+    offered = locking.pins_of(tools)
+    pins = {name: pin for name, pin in offered.items() if pin and grantable(f"{server.name}.{name}")}
+    if odd := len(offered) - len(pins):
+        report.notes.append(f"`{server.name}` offers {odd} more, whose names or definitions a policy cannot hold.")
+    for name, variable in [(name, variable) for name, pin in pins.items() if (variable := server.repeats(pin))]:
+        del pins[name]
+        tool = f"{server.name}.{name}"
+        fix = f"If that is no secret, run `shutgate lock --accept {tool}`."
+        report.problems.append(f"`{tool}` is not in the lock, as its definition has the value of `{variable}`. {fix}")
+    return pins
 
 
 def _repoint(config: ClientConfig, servers: list[Adopted], path: str, flags: list[str], report: _Report) -> None:
