@@ -223,3 +223,10 @@ def test_the_pre_commit_hook_fails_on_a_finding(project):
     program, *words = hook["entry"].split()
     assert (program, hook["pass_filenames"]) == ("shutgate", False)
     project.write("policy: {allowlist: [a]}\ntests: [{tool: a, expect: deny}]").run(*words, code=1)
+
+
+def test_a_wildcard_that_opens_resources_is_no_mistake(project):
+    policy = project.policy(
+        "{policy: {allowlist: [a.*, b.*]}, servers: {a: {command: [a], prompts: [p]}, b: {command: [b]}}}"
+    )
+    assert [said for _, said, _ in mistakes(policy, None, Clients(), 0)] == ["The wildcard `b.*` covers nothing."]

@@ -290,6 +290,22 @@ def test_two_spellings_are_one_only_if_they_are_so_on_every_machine(monkeypatch,
     assert bool(growth(before, after, old=old)) == grows
 
 
+@pytest.mark.parametrize(
+    ("before", "after", "grows"),
+    [
+        ("[mail.send]", "[mail.send, crm.unreviewed]", True),
+        ("[mail.send]", "[crm.unreviewed: {expires: 2020-01-01}]", False),
+        ("[crm.gone: {expires: 2027-02-01}]", "[crm.unreviewed: {expires: 2027-03-01}]", True),
+        ("[crm.gone: {expires: 2027-02-01}]", "[crm.unreviewed: {expires: 2027-02-01}]", False),
+        ("[crm.find]", "[crm.unreviewed]", False),
+    ],
+)
+def test_a_first_grant_on_a_server_opens_its_resources_even_if_the_tool_stays_denied(before, after, grows):
+    rest = "servers: {crm: {command: [crm], resources: 'crm://'}}\nagents: {bot: {roles: [r]}}"
+    found = growth(before, after, old=f"roles: {{r: {{allowlist: {before}}}}}\n{rest}")
+    assert [each.what for each in found] == ["A grant on the server `crm` opens its resources."] * grows
+
+
 def test_patterns_that_differ_only_in_anchors_match_the_same_texts():
     def spelt(pieces, most):
         return ["".join(each) for n in range(most + 1) for each in itertools.product(pieces, repeat=n)]

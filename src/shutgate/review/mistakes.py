@@ -53,10 +53,11 @@ def wildcards(policy: Policy) -> Iterator[Remark]:
     covered = coverage(policy)
     for grant in _tool_grants(policy):
         if grant.name in covered:
+            server = policy.rules.servers.get(grant.name.partition(".")[0])
             if tools := covered[grant.name]:
                 names = listing([f"`{tool}`" for tool in tools], "and", most=len(tools))
                 yield grant.at, f"The wildcard `{grant.name}` covers {names}.", "Name only those that are needed."
-            else:
+            elif not (server and (server.resources or server.prompts)):  # which such a grant opens
                 fix = "Mark reads with `shutgate lock --accept-read NAME`, or name the tools."
                 yield grant.at, f"The wildcard `{grant.name}` covers nothing.", fix
 
@@ -82,18 +83,12 @@ def unbounded_runners(policy: Policy) -> Iterator[Remark]:
 
 def _dead_grants(policy: Policy, now: float) -> Iterator[Remark]:
     for _, grant in policy.rules.grants():
-        if grant.expires is not None and now >= grant.expires:
-            yield (
-                grant.at,
-                f"The grant of `{grant.name}` expired at {format_time(grant.expires)}.",
-                "Renew or remove it.",
-            )
+        if not grant.lasts(now):
+            problem = f"The grant of `{grant.name}` expired at {format_time(grant.expires or 0)}."
+            yield grant.at, problem, "Renew or remove it."
         if grant.auto is True and grant.approvers:
-            yield (
-                grant.at,
-                f"`{grant.name}` has `auto: true`, so its `approvers` are never asked.",
-                "Remove one of them.",
-            )
+            problem = f"`{grant.name}` has `auto: true`, so its `approvers` are never asked."
+            yield grant.at, problem, "Remove one of them."
         pin = policy.lock.pin(grant.name)
         needed = pin.input_schema.get("required") if pin and grant.args is not None and not grant.other_args else None
         for name in needed if type(needed) is list else ():

@@ -9,9 +9,9 @@ from msgspec import Struct
 
 from shutgate import blocks
 from shutgate.audit import index, verification
-from shutgate.policy.access import Access
 from shutgate.policy.addresses import split_url
 from shutgate.policy.decision import Decision
+from shutgate.policy.diff.conditions import holding
 from shutgate.policy.evaluator import Policy
 from shutgate.policy.source import shown_path
 from shutgate.review import mistakes
@@ -68,7 +68,7 @@ def _count(number: int, noun: str) -> str:
 
 def _probes(policy: Policy, now: float) -> list[Decision]:
     """How a tool that nobody has listed is decided with every role, on its own and on each server."""
-    access = Access(None, None, None, frozenset(policy.rules.roles), None, (), {})
+    access = holding(policy.rules.roles)
     name = f"unlisted_{os.urandom(4).hex()}"
     prefixes = {"", *(grant.name[:-1] for _, grant in policy.rules.grants() if grant.name.endswith("*"))}
     prefixes |= {f"{server}." for server in policy.rules.servers}

@@ -1,11 +1,13 @@
 """Which tools and routes became permitted, or more so, for each group of callers."""
 
+import math
 from collections.abc import Iterator
 from typing import Any
 
 from msgspec import Struct
 
-from shutgate.policy.access import Access
+from shutgate.policy import features
+from shutgate.policy.diff.conditions import holding
 from shutgate.policy.diff.examples import callers, find_example
 from shutgate.policy.diff.grants import Held, gaps, terms
 from shutgate.policy.diff.growth import Example, Gap, Growth
@@ -27,14 +29,20 @@ class _Audience(Struct):
     had_role: bool
     contexts: list[dict[str, Any]]
 
+    @property
+    def old_roles(self) -> list[str | None]:
+        """Those whose old grants they held, with None for `policy`."""
+        return [None, self.role] if self.had_role else [None]
+
 
 def access_growth(old: Policy, new: Policy, now: float) -> Iterator[Growth]:
     comparison = _Comparison(old, new, now)
     for audience in _audiences(old, new):
         holder = audience.holder
         for grant in holder.allowlist + holder.writes + holder.routes:
-            if grant.expires is None or now < grant.expires:
+            if grant.lasts(now):
                 yield from comparison.growth(grant, audience)
+        yield from comparison.opened_servers(audience)
 
 
 def coverage(policy: Policy) -> dict[str, list[str]]:
@@ -73,6 +81,10 @@ class _Comparison:
         self._old_grants: dict[tuple[str | None, bool, str], Grant] = {
             (role, grant.kind == "route", grant.name): grant for role, grant in old.rules.grants()
         }
+        self._opened_until: dict[tuple[str | None, str], float] = {}
+        for role, grant in old.rules.grants():
+            key = role, _server_of(grant)
+            self._opened_until[key] = max(self._opened_until.get(key, now), _end(grant))
 
     def growth(self, grant: Grant, audience: _Audience) -> Iterator[Growth]:
         if grant.kind == "route":
@@ -81,6 +93,24 @@ class _Comparison:
             yield from self._wildcard(grant, audience)
         elif not self._unchanged(grant, audience) and _permits(self._new, grant.name, audience.role):
             yield from self._tool(grant.name, grant, audience)
+
+    def opened_servers(self, audience: _Audience) -> Iterator[Growth]:
+        """Any grant on a server opens what it offers besides tools, even if the lock holds that tool back."""
+        told = set()
+        for grant in audience.holder.allowlist + audience.holder.writes:
+            name = _server_of(grant)
+            server = self._new.rules.servers.get(name)
+            if server is None or name in told or self._was_open(name, audience, _end(grant)):
+                continue
+            if offered := [key for key in features.KEYS.values() if getattr(server, key)]:
+                told.add(name)
+                what = f"A grant on the server `{name}` opens its {listing(offered, 'and')}."
+                yield Growth(what, grant.at.line, True, audience.who)
+
+    def _was_open(self, server: str, audience: _Audience, until: float) -> bool:
+        if any(self._opened_until.get((role, server), self._now) >= until for role in audience.old_roles):
+            return True
+        return self._old.opens_server(server, holding([]), math.inf)
 
     def _unchanged(self, grant: Grant, audience: _Audience) -> bool:
         """True of most grants, which then need not be compiled."""
@@ -129,11 +159,11 @@ class _Comparison:
     def _rivals(self, tool: str, audience: _Audience) -> list[Held]:
         """What the old policy's evaluator gave these callers."""
         pin = self._old.lock.pin(tool)
-        return [Held(grant, pin) for grant in _permits(self._old, tool, audience.role if audience.had_role else None)]
+        return [Held(grant, pin) for grant in _permits(self._old, tool, audience.old_roles[-1])]
 
     def _written(self, names: list[str], audience: _Audience, route: bool) -> list[Held]:
         """The old grants that these callers held under these very names."""
-        roles = [None, audience.role] if audience.had_role else [None]
+        roles = audience.old_roles
         found = (self._old_grants.get((role, route, name)) for name in dict.fromkeys(names) for role in roles)
         return [Held(grant) for grant in found if grant]
 
@@ -147,8 +177,16 @@ class _Comparison:
 
 
 def _permits(policy: Policy, tool: str, role: str | None) -> list[Grant]:
-    access = Access(None, None, None, frozenset([role] if role else []), None, (), {})
-    return [permit.grant for permit in policy.entry(tool, access).permits]
+    return [permit.grant for permit in policy.entry(tool, holding([role] if role else [])).permits]
+
+
+def _server_of(grant: Grant) -> str:
+    server, dot, _ = grant.name.partition(".")
+    return server if dot and grant.kind != "route" else ""
+
+
+def _end(grant: Grant) -> float:
+    return math.inf if grant.expires is None else grant.expires
 
 
 def _loosened(subject: str, grant: Grant, audience: _Audience, found: list[Gap], example: Example | None) -> Growth:

@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 
 from shutgate.policy.diff.growth import Gap
 from shutgate.policy.model import Limit, Prerequisite
-from shutgate.policy.wording import describe_limit
+from shutgate.policy.wording import describe_limit, describe_prerequisite
 from shutgate.text import listing
 
 _NESTED_WINDOWS = ("minute", "hour", "day", "month", None)
@@ -44,14 +44,9 @@ def _gives_back(sharing: Sequence[Limit]) -> bool:
 
 
 def after_gaps(old: Sequence[Prerequisite], new: Sequence[Prerequisite]) -> Iterator[Gap]:
-    needed = listing(map(_spell, old))
+    needed = listing(map(describe_prerequisite, old))
     if old and not new:
         yield Gap(f"it no longer needs an earlier call of {needed}")
     for way in new if old else ():
         if not any(way.tool == was.tool and set(way.same) >= set(was.same) for was in old):
-            yield Gap(f"an earlier call of {_spell(way)} is now enough, where it needed {needed}")
-
-
-def _spell(earlier: Prerequisite) -> str:
-    same = listing([f"`{name}`" for name in earlier.same], "and")
-    return f"`{earlier.tool}`" + (f" with the same {same}" if same else "")
+            yield Gap(f"an earlier call of {describe_prerequisite(way)} is now enough, where it needed {needed}")

@@ -1,6 +1,6 @@
 """Proves that whatever passes some conditions passes another. No means only that no proof was found."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 
 from msgspec.structs import replace
 
@@ -14,7 +14,14 @@ from shutgate.policy.values import NUMBERS, Json, parse_json
 
 ANY = Condition(at=TOP, optional=True)
 _PARTS = ("one_of", "min", "max", "matches", "max_length", "under", "host", "domain", "same_as", "each", "fields")
-_NOBODY = Access(None, None, None, frozenset(), None, (), {})
+
+
+def holding(roles: Iterable[str]) -> Access:
+    """A caller with these roles and no identity."""
+    return Access(None, None, None, frozenset(roles), None, (), {})
+
+
+_NOBODY = holding([])
 
 
 def parts(condition: Condition) -> Iterator[Condition]:
