@@ -5,7 +5,7 @@ from decimal import Decimal
 
 import pytest
 
-from shutgate import Policy
+from shutgate import Policy, PolicyError
 from shutgate.policy.caller import Caller
 from shutgate.policy.document import parse_yaml
 from shutgate.policy.source import Source
@@ -74,6 +74,51 @@ def test_an_existing_grant_is_widened_no_more_than_it_must_be():
     (draft,) = learnt(calls, policy).drafts()
     assert (draft.rule, draft.args) == ("shutgate.yaml:1", {"n": {"min": 0, "max": 15}, "c": ["EUR", "USD"]})
     assert "No small change admits the values of `id`" in draft.text
+
+
+def changed(args, calls):
+    """The change drafted for a grant with these `args`, and the policy with that change made."""
+    (draft,) = learnt(
+        [("t", call) for call in calls], flow({"policy": {"allowlist": [{"t": {"args": args}}]}})
+    ).drafts()
+    text = flow({"policy": {"allowlist": [{"t": {"args": args | (draft.args or {})}}]}})
+    return draft, Policy(Source("/project/shutgate.yaml", text.encode()))
+
+
+def test_a_change_admits_its_calls_or_says_that_it_does_not():
+    maker, admitted = Maker(random.Random(2), "/project"), 0
+    for _ in range(500):
+        args = {"x": maker.pick([maker.condition(), {"max": -1}])}
+        calls = [maker.arguments() | maker.pick([{}, {}, {maker.pick(AWKWARD): 1}]) for _ in range(maker.pick([1, 3]))]
+        try:
+            draft, policy = changed(args, [*calls, {"z": 1}])
+        except PolicyError as error:
+            assert "`min` is above `max`" in str(error)
+            continue
+        denied = [call for call in calls if policy.evaluate("t", args=call).outcome != "allow"]
+        assert draft.notes or not denied, (args, calls, draft.args)
+        admitted += not denied
+    assert admitted > 30
+
+
+def test_a_change_copies_no_secret_or_free_text():
+    args = {"token": ["a"], "pin": {"max": 9}, "note": ["a"], "deep": {"fields": {"password": ["a"]}}}
+    draft, _ = changed(args, [{"token": "hunter2", "pin": 4711, "note": "Call Ann", "deep": {"password": "hunter2"}}])
+    assert draft.args is None and "`deep`, `note`, `pin` and `token`" in draft.text
+
+
+def test_a_new_argument_is_fitted_to_all_its_values():
+    draft, _ = changed({}, [{"q": "one"}, {"q": "two words"}])
+    assert (draft.args, draft.notes) == ({"q": {"max_length": 100, "optional": True}}, [])
+
+
+def test_a_draft_never_grants_one_tool_both_to_everyone_and_to_a_role():
+    policy = Policy(Source("/project/shutgate.yaml", b"{roles: {r: {}}, agents: {a: {roles: [r]}, b: {}}}"))
+    learner = Learner(policy, time.time())
+    for agent in "ba":
+        learner.traced("kb.read", policy.access(Caller(agent)), {})
+    drafted = Policy(Source("/project/shutgate.yaml", render(learner.drafts()).encode()))
+    assert [role for role, _ in drafted.rules.grants()] == ["new-role", "r"]
 
 
 def test_an_agent_cannot_flood_or_write_the_draft():

@@ -10,21 +10,17 @@ from shutgate.audit.records import Logged
 from shutgate.audit.redaction import DIGEST_PREFIX
 from shutgate.policy.access import Access
 from shutgate.policy.caller import Caller
-from shutgate.policy.conditions import Compiler
 from shutgate.policy.decision import Decision
 from shutgate.policy.diff.conditions import ANY
 from shutgate.policy.evaluator import Policy
-from shutgate.policy.model import Condition
 from shutgate.policy.permits import Permit
 from shutgate.policy.values import Arguments, Json
 from shutgate.review.names import grantable, looks_like_read, runs_anything
 from shutgate.review.observations import UNKNOWN, Fields
 from shutgate.review.spelling import block, comment, flow, written
-from shutgate.review.widening import Widener
-from shutgate.text import listing, looks_like_name
+from shutgate.review.widening import Widening
 
 MOST_DRAFTS = 1000  # an agent chooses the names that it is denied
-_MOST_ARGUMENTS = 64
 _ADVICE = ("unknown_agent", "tenant_not_allowed", "tool_not_reviewed", "grant_expired")
 
 
@@ -89,22 +85,12 @@ def _change(draft: Draft) -> list[str]:
     return list(map(comment, lines + (["In its `args`, write:", *block(draft.args, 2)] if draft.args else [])))
 
 
-class _Looser(Struct):
-    """An existing grant, and what its conditions would have to become."""
-
-    permit: Permit
-    conditions: dict[str, Condition]
-    calls: int = 0
-    stuck: set[str] = set()
-    unkept: set[str] = set()
-
-
 class Learner:
     def __init__(self, policy: Policy, now: float) -> None:
         self._policy, self._now = policy, now
         self._granted_to_roles = {grant.name for role, grant in policy.rules.grants() if role}
         self._new: dict[tuple[str, str | None, bool], Fields] = {}
-        self._looser: dict[tuple[str, str], _Looser] = {}
+        self._widenings: dict[tuple[str, str], Widening] = {}
         self._advice: dict[tuple[str, str], Draft] = {}
         self._roles = frozenset(policy.rules.roles)
         self._tools: set[str] = set()
@@ -139,7 +125,7 @@ class Learner:
                 self._denied(record["tool"], access, args, verdict.decision, None)
             elif verdict.permit.grant.args is not None:
                 failed = re.match(r"The argument `([^`]+)` .* must be", record.get("detail") or "")
-                self._loosen(verdict.permit, access, args, failed[1] if failed else None)
+                self._widening(verdict.permit).add(args, access, failed[1] if failed else None)
 
     def _denied(self, tool: str, access: Access, args: Arguments, decision: Decision, permit: Permit | None) -> None:
         room = tool in self._tools or (len(self._tools) < MOST_DRAFTS and grantable(tool) and not _digested(tool))
@@ -150,38 +136,32 @@ class Learner:
         if decision.reason == "tool_not_allowed":
             self._ungranted(tool, access, args, route=False)
         elif decision.reason == "argument_not_allowed" and permit:
-            self._loosen(permit, access, args, None)
+            self._widening(permit).add(args, access)
         elif decision.reason in _ADVICE:
             draft = Draft(tool, 0, [decision.detail], rule=decision.rule)
             self._advice.setdefault((tool, decision.reason), draft).calls += 1
 
-    def _role(self, name: str, access: Access) -> str | None:
+    def _role(self, access: Access) -> str | None:
         """Of the caller's roles, the one that fewest agents share."""
         agents = (self._policy.rules.agents or {}).values()
-        if not access.roles and name in self._granted_to_roles:
-            return "new-role"
         return min(sorted(access.roles), key=lambda role: sum(role in a.roles for a in agents), default=None)
 
     def _ungranted(self, name: str, access: Access, args: Arguments, route: bool) -> None:
-        key = name, self._role(name, access), route
+        key = name, self._role(access), route
         (self._new.get(key) or self._new.setdefault(key, Fields())).add(args)
 
-    def _loosen(self, permit: Permit, access: Access, args: Arguments, failed: str | None) -> None:
-        named = dict.fromkeys(permit.checks, ANY) | (permit.grant.args or {})
-        looser = self._looser.setdefault((permit.rule, permit.tool), _Looser(permit, named))
-        room = len(looser.conditions) < len(named) + _MOST_ARGUMENTS
-        given = {k: v for k, v in args.items() if k in looser.conditions or (room and looks_like_name(k))}
-        widener = Widener(Compiler(self._policy.ground, permit.grant.kind == "write"), access)
-        looser.conditions, stuck = widener.fields(looser.conditions, given)
-        looser.calls += 1
-        looser.stuck |= stuck
-        if failed in named and args.get(failed) is UNKNOWN:
-            looser.unkept.add(failed)
+    def _widening(self, permit: Permit) -> Widening:
+        key = permit.rule, permit.tool
+        return self._widenings.get(key) or self._widenings.setdefault(key, Widening(permit, self._policy.ground))
 
     def drafts(self) -> list[Draft]:
-        new = [self._new_draft(*key, seen) for key, seen in self._new.items()]
-        changed = [draft for looser in self._looser.values() if (draft := _looser_draft(looser))]
-        return [*new, *changed, *self._advice.values()]
+        # No name may stand both under `policy` and in a role.
+        in_roles = self._granted_to_roles | {name for name, role, _ in self._new if role}
+        new = [
+            self._new_draft(name, role or ("new-role" if name in in_roles else None), route, seen)
+            for (name, role, route), seen in self._new.items()
+        ]
+        return [*new, *filter(None, map(_change_draft, self._widenings.values())), *self._advice.values()]
 
     def _new_draft(self, name: str, role: str | None, route: bool, seen: Fields) -> Draft:
         notes = [] if role is None or role in self._policy.rules.roles else ["The role is new: give it to the caller."]
@@ -204,19 +184,10 @@ class Learner:
         return Draft(name, seen.count, notes, section, role, args=args)
 
 
-def _looser_draft(looser: _Looser) -> Draft | None:
-    permit, notes = looser.permit, []
-    before = dict.fromkeys(permit.checks, ANY) | (permit.grant.args or {})
-    args = {name: written(c) for name, c in looser.conditions.items() if c != before.get(name)}
-    if looser.stuck:
-        notes.append(f"No small change admits the values of {_names(looser.stuck)}: the grant may be doing its job.")
-    if looser.unkept:
-        notes.append(f"The log keeps no refused value of {_names(looser.unkept)}, unless the grant's `log` names it.")
-    return Draft(permit.tool, looser.calls, notes, rule=permit.rule, args=args or None) if args or notes else None
-
-
-def _names(names: set[str]) -> str:
-    return listing([f"`{name}`" for name in sorted(names)], "and")
+def _change_draft(widening: Widening) -> Draft | None:
+    args, notes = {name: written(c) for name, c in widening.changes().items()}, widening.notes()
+    draft = Draft(widening.permit.tool, widening.calls, notes, rule=widening.permit.rule, args=args or None)
+    return draft if args or notes else None
 
 
 def _digested(value: Json) -> bool:

@@ -59,4 +59,5 @@ def written(c: Condition) -> Json:
         return "any"
     if c.optional:
         return keys | {"optional": True}
-    return keys["one_of"] if keys.keys() == {"one_of"} else keys
+    bare = keys.keys() == {"one_of"} and dict not in map(type, keys["one_of"])
+    return keys["one_of"] if bare else keys

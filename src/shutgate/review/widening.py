@@ -1,4 +1,4 @@
-"""The least change to a grant's conditions that lets one more call through."""
+"""The least change to a grant's conditions that lets its refused calls through."""
 
 import os
 import re
@@ -7,16 +7,63 @@ from msgspec.structs import replace
 
 from shutgate.policy.addresses import email_domain, split_url
 from shutgate.policy.conditions import Compiler, Who
-from shutgate.policy.diff.conditions import parts
+from shutgate.policy.diff.conditions import ANY, parts
 from shutgate.policy.model import Condition
-from shutgate.policy.values import NUMBERS, Json, canonical, exact
+from shutgate.policy.paths import Ground
+from shutgate.policy.permits import Permit
+from shutgate.policy.values import NUMBERS, Arguments, Json, canonical, exact
+from shutgate.review.names import SECRET_NAME
 from shutgate.review.observations import UNKNOWN, Fields
+from shutgate.text import listing, looks_like_name
 
 _MOST_LISTED = 50
-_LONGEST_LISTED = 40  # anything longer may be free text, which stays out of drafts
+_LISTABLE = re.compile(rb'"?[\w.:/-]{1,40}"?')  # as JSON. Anything else may be free text, which stays out of drafts
 
 
-class Widener:
+class Widening:
+    def __init__(self, permit: Permit, ground: Ground) -> None:
+        self.permit, self.calls = permit, 0
+        self._compiler = Compiler(ground, permit.grant.kind == "write")
+        self._before = self._named = dict.fromkeys(permit.checks, ANY) | (permit.grant.args or {})
+        self._unnamed = Fields()
+        self._odd_names = False
+        self._stuck: set[str] = set()
+        self._unkept: set[str] = set()
+
+    def add(self, args: Arguments, who: Who, failed: str | None = None) -> None:
+        """`failed` is the argument that a record of the log blames."""
+        self.calls += 1
+        named = {name: value for name, value in args.items() if name in self._named}
+        unnamed = {name: value for name, value in args.items() if name not in named and looks_like_name(name)}
+        self._named, stuck = _Widener(self._compiler, who).fields(self._named, named)
+        self._stuck |= stuck
+        self._unnamed.add(unnamed)
+        self._odd_names |= len(named) + len(unnamed) < len(args)
+        if failed in named and named[failed] is UNKNOWN:
+            self._unkept.add(failed)
+
+    def changes(self) -> dict[str, Condition]:
+        return {name: c for name, c in self._named.items() if c != self._before[name]} | _optional(self._unnamed)
+
+    def notes(self) -> list[str]:
+        """What the changes leave refused."""
+        stuck, unkept = (listing([f"`{n}`" for n in sorted(names)], "and") for names in (self._stuck, self._unkept))
+        notes = []
+        if stuck:
+            notes.append(f"No small change admits the values of {stuck}: the grant may be doing its job.")
+        if unkept:
+            notes.append(f"The log keeps no refused value of {unkept}, unless the grant's `log` names it.")
+        if self._odd_names or self._unnamed.conditions() is None:
+            notes.append("Some arguments are left out: their names look like data, or there are too many.")
+        return notes
+
+
+def _optional(seen: Fields) -> dict[str, Condition]:
+    """Calls that the grant permits today do without them."""
+    return {name: replace(condition, optional=True) for name, condition in (seen.conditions() or {}).items()}
+
+
+class _Widener:
     def __init__(self, compiler: Compiler, who: Who) -> None:
         self._compiler = compiler
         self._who = who
@@ -24,33 +71,34 @@ class Widener:
     def fields(self, conditions: dict[str, Condition], given: dict[str, Json]) -> tuple[dict[str, Condition], set[str]]:
         """The wider conditions, and the names whose values no small change would admit."""
         wider = {name: c if name in given else replace(c, optional=True) for name, c in conditions.items()}
-        stuck = set()
+        stuck, unnamed = set(), Fields()
+        unnamed.add({name: value for name, value in given.items() if name not in conditions})
         for name, value in given.items():
-            if name not in conditions:
-                seen = Fields()
-                seen.add({name: value})
-                wider |= {key: replace(c, optional=True) for key, c in (seen.conditions() or {}).items()}
-            elif value is not UNKNOWN:
-                changed = self._widen(conditions[name], value)
-                wider[name] = changed or conditions[name]
-                stuck |= set() if changed else {name}
-        return wider, stuck
+            if name not in conditions or value is UNKNOWN or self._passes(conditions[name], value):
+                continue
+            if (value is None or not SECRET_NAME.search(name)) and (changed := self._widen(conditions[name], value)):
+                wider[name] = changed
+            else:
+                stuck.add(name)
+        return wider | _optional(unnamed), stuck
 
     def _passes(self, condition: Condition, value: Json) -> bool:
         return bool(self._compiler.check(condition)(value, self._who))
 
     def _widen(self, condition: Condition, value: Json) -> Condition | None:
-        if value is None and not self._passes(condition, value):
-            return replace(condition, optional=True)
-        for part in parts(condition) if value is not None else ():
+        if value is None:
+            return condition if self._passes(condition, value) else replace(condition, optional=True)
+        for part in parts(condition):
             if not self._passes(part, value):
                 condition = replace(condition, **self._change(part, value))
-        return condition if self._passes(condition, value) else None
+        # Written out, a lone `max` of 0 or more would gain `min: 0`, and refuse what passes today.
+        spellable = condition.min is not None or condition.max is None or condition.max < 0
+        return condition if spellable and self._passes(condition, value) else None
 
     def _change(self, c: Condition, value: Json) -> dict[str, Json]:
         """For a condition of one part. A pattern, `same_as` and `at_most` state an intent, so they are left alone."""
         text = value if type(value) is str else ""
-        if c.one_of is not None and len(c.one_of) < _MOST_LISTED and len(canonical(value)) <= _LONGEST_LISTED:
+        if c.one_of is not None and len(c.one_of) < _MOST_LISTED and _LISTABLE.fullmatch(canonical(value)):
             return {"one_of": c.one_of | {canonical(value)}}
         if (c.min is not None or c.max is not None) and type(value) in NUMBERS:
             return {"max" if c.min is None else "min": exact(value)}
