@@ -17,31 +17,24 @@ def test_agents_and_strangers_get_nothing(project):
     approval = console.call("email.send", {"to": "marker"})["approval_id"]
     before = project.records()
     places = {"{id}": approval, "{seq}": "2", "{digest}": before[0]["policy"]}
-    name = next(iter(console.signed_in().cookies))
-    strangers = [{}, bearer("bot"), bearer("nobody"), {"Authorization": "Bearer"}, {"Cookie": f"{name}={token('ops')}"}]
+    console.signed_in()
+    strangers = [{}, bearer("bot"), bearer("nobody"), {"Authorization": "Bearer"}, {"Console-Key": token("ops")}]
     for method, template, _ in FOR_OPERATORS:
         path = re.sub(r"{\w+}", lambda place: places[place[0]], template)
         for headers in strangers:
             form = {**BLOCK, "answer": "approve", "format": "csv"} if method == "POST" else None
-            response = console.http.request(method, path, data=form, headers={"Origin": console.url, **headers})
+            response = console.http.request(method, path, data=form, headers=headers)
             assert response.status_code == 401, (path, headers)
             assert not re.search("marker|email.send|acme", response.text)
-    refused = console.http.post("/sign-in", data={"token": token("bot")})
-    assert (refused.status_code, "set-cookie" in refused.headers) == (401, False)
+        if method == "GET":
+            assert console.http.get(path, headers={"Accept": "text/html"}).text == console.http.get("/sign-in").text
+    assert console.http.post("/sign-in", data={"token": token("bot")}).status_code == 401
     added = {record["event"] for record in project.records(after_seq=before[-1]["seq"])}
     assert added - {"sign_in_failed"} == {"sign_in"}
 
 
-def test_cookies_and_headers(project):
+def test_headers(project):
     console = Console(project)
-    form = {"token": token("ops"), "next": "/log?outcome=deny"}
-    response = console.http.post("/sign-in", data=form)
-    assert response.headers["location"] == "/log?outcome=deny"
-    assert re.search("HttpOnly.*SameSite=lax$", response.headers["set-cookie"])
-    over_tls = console.http.post("/sign-in", data=form, headers={"Origin": console.url.replace("http", "https")})
-    assert "; Secure" in over_tls.headers["set-cookie"]
-    for elsewhere in ["//example.com", "/\\example.com", "https://example.com", "/\t/example.com"]:
-        assert console.http.post("/sign-in", data=form | {"next": elsewhere}).headers["location"] == "/"
     for path in ["/", "/sign-in", "/log/999", "/static/console.js", "/static/missing.js"]:
         headers = console.http.get(path).headers
         assert "default-src 'none'" in headers["content-security-policy"], path
@@ -51,30 +44,22 @@ def test_cookies_and_headers(project):
     assert console.http.post("/sign-in", data={"token": "x" * 20_000}).status_code == 413
 
 
-def test_a_cookie_alone_changes_nothing(project):
-    console = Console(project, POLICY + "    alerts: {console_url: 'https://gate.example.com'}")
-    cookies = console.signed_in(token=token("ops"), page_key="k1").cookies
-    with console.client(cookies=cookies) as client:
-        for headers, key in [
-            ({}, "k1"),
-            ({"Origin": "https://example.com"}, "k1"),
-            ({"Origin": "https://gate.example.com:8443"}, "k1"),
-            ({"Origin": console.url, "Sec-Fetch-Site": "same-site"}, "k1"),
-            ({"Origin": console.url, "Sec-Fetch-Site": "same-origin"}, ""),
-            ({"Origin": console.url}, "k2"),
-        ]:
-            assert client.post("/incident/block", data=BLOCK | {"page_key": key}, headers=headers).status_code == 403
-        assert client.get("/incident/block", params=BLOCK).status_code == 405
-        assert not project.records(event="block")
-        through_proxy = {"Origin": "https://gate.example.com"}
-        client.post("/incident/block", data=BLOCK | {"page_key": "k1"}, headers=through_proxy)
+def test_a_key_counts_in_a_header_or_a_form_and_never_in_an_address(project):
+    console = Console(project)
+    client = console.signed_in()
+    key = {"console_key": client.headers["Console-Key"]}
+    assert console.http.get("/log", params=key).status_code == 401
+    assert console.http.post("/incident/block", params=key, data=BLOCK).status_code == 401
+    assert client.get("/incident/block", params=BLOCK).status_code == 405
+    assert not project.records(event="block")
+    assert console.http.post("/incident/block", data=BLOCK | key).status_code == 303
     assert [record["by"] for record in project.records(event="block")] == ["ops"]
 
 
 def test_a_session_holds_on_every_replica_until_it_is_ended(any_project):
     first, second = Console(any_project), Console(any_project)
     client = first.signed_in("lead")
-    with second.client(cookies=dict(client.cookies)) as elsewhere:
+    with second.client(headers=client.headers) as elsewhere:
         assert "Signed in as lead" in words(elsewhere.get("/"))
         client.post("/sign-out")
         assert elsewhere.get("/").status_code == 401
@@ -86,7 +71,7 @@ def test_a_session_holds_on_every_replica_until_it_is_ended(any_project):
     client = first.signed_in()
     with Store(any_project.store) as store:
         stored = repr(store.read("SELECT * FROM sessions"))
-        assert not any(secret in stored for secret in (token("ops"), *client.cookies.values()))
+        assert not any(secret in stored for secret in (token("ops"), client.headers["Console-Key"]))
         store.write(lambda tx: tx.execute("UPDATE sessions SET expires = ?", (tx.now,)))
     assert client.get("/").status_code == 401
 
@@ -117,17 +102,17 @@ def test_with_no_operators_a_link_signs_one_browser_in(any_project):
             return client.post("/sign-in", data={"code": code}).status_code
 
     with ThreadPoolExecutor(6) as threads:
-        assert sorted(threads.map(try_link, [link.partition("code=")[2]] * 6)) == [303] + [401] * 5
+        assert sorted(threads.map(try_link, [link.partition("code=")[2]] * 6)) == [200] + [401] * 5
 
     used, spare = (any_project.json("console")["console"].partition("code=")[2] for _ in range(2))
     client = console.signed_in(code=used)
-    assert try_link(*client.cookies.values()) == 401
+    assert try_link(client.headers["Console-Key"]) == 401
     approval = console.call("email.send")["approval_id"]
     client.post(f"/approvals/{approval}", data={"answer": "approve"})
     assert [record["by"] for record in any_project.records(event="approval_granted")] == [account_name()]
 
     any_project.write(POLICY)
-    eventually(lambda: client.get("/").status_code == 401 and "Operator token" in client.get("/").text)
+    eventually(lambda: client.get("/").status_code == 401 and "Operator token" in client.get("/sign-in").text)
     assert "has `operators`" in any_project.run("console", code=2).stderr
-    eventually(lambda: all("Operator token" in console.client().get("/").text for _ in range(8)))
+    eventually(lambda: all("Operator token" in console.client().get("/sign-in").text for _ in range(8)))
     assert try_link(spare) == 401

@@ -2,13 +2,15 @@
 
 import re
 import textwrap
+import threading
 from concurrent.futures import ThreadPoolExecutor
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import pytest
 from playwright.sync_api import expect
 
 from shutgate import Denied
-from tests.rigs.browser import chromium, sign_in
+from tests.rigs.browser import chromium, sign_in, visit
 from tests.rigs.console import POLICY, Console
 
 HOSTILE = "\"'><img src=x onerror=alert(1)></script>{{7*7}}"
@@ -117,7 +119,7 @@ def test_it_works_by_keyboard_and_enter_in_a_note_answers_nothing(project, page)
     page.keyboard.press("Enter")
     expect(page.get_by_role("article")).to_contain_text("Approved by ops")
 
-    page.goto(f"{console.url}/incident")
+    visit(page, f"{console.url}/incident")
     tab_to(page, page.get_by_role("link", name="Everything"))
     page.keyboard.press("Enter")
     page.keyboard.type("Drill\n")
@@ -125,7 +127,8 @@ def test_it_works_by_keyboard_and_enter_in_a_note_answers_nothing(project, page)
     tab_to(page, page.get_by_role("button", name="Sign out"))
     page.keyboard.press("Enter")
     expect(page.get_by_label("Operator token")).to_be_visible()
-    assert page.goto(console.url).status == 401
+    page.goto(console.url)
+    expect(page.get_by_label("Operator token")).to_be_visible()
 
 
 def test_agents_text_stays_text_and_fits_a_phone(project, page):
@@ -141,10 +144,10 @@ def test_agents_text_stays_text_and_fits_a_phone(project, page):
     timeline = page.get_by_role("link", name="rrrr").get_attribute("href")
     records = [f"/log/{record['seq']}" for record in project.records()]
     for path in ["/", "/approvals", "/incident", "/log", "/providers", timeline, *records]:
-        assert page.goto(console.url + path).ok
+        visit(page, console.url + path)
         assert page.locator("main img").count() == 0, path
         assert page.evaluate("() => document.documentElement.scrollWidth <= innerWidth"), path
-    page.goto(f"{console.url}/incident")
+    visit(page, f"{console.url}/incident")
     page.get_by_role("button", name="Lift").click()
     expect(page.get_by_text("Nothing is blocked")).to_be_visible()
 
@@ -174,15 +177,55 @@ def test_a_denial_leads_to_a_grant_that_permits_it(project, page):
     assert drafted.evaluate("crm.export", args={"limit": 5, "to": "x"}).outcome == "deny"
 
 
-def test_the_one_time_link_opens_the_console_and_its_cookie_alone_changes_nothing(project, page):
+def test_the_one_time_link_opens_the_console_once(project, page):
     console = Console(project, "policy: {allowlist: [kb.read]}")
     page.goto(console.greeting["console"])
     page.get_by_role("button", name="Open the console").click()
     expect(page.get_by_role("heading", name="Overview")).to_be_visible()
-    assert page.evaluate("() => document.cookie") == ""
-    with console.client(cookies={cookie["name"]: cookie["value"] for cookie in page.context.cookies()}) as copy:
-        form = {"kind": "all", "for": "1h", "reason": "Drill"}
-        assert copy.post("/incident/block", data=form, headers={"Origin": console.url}).status_code == 403
+    page.goto(console.greeting["console"])
+    page.get_by_role("button", name="Open the console").click()
+    expect(page.get_by_role("alert")).to_contain_text("That link has been used")
+
+
+def test_another_server_on_the_same_host_gets_nothing_of_a_session(project, page):
+    received = []
+
+    class Neighbour(BaseHTTPRequestHandler):
+        def do_GET(self):
+            received.append(str(self.headers).lower())
+            self.send_error(404)
+
+    console = Console(project)
+    sign_in(page, console.url, "ops")
+    with ThreadingHTTPServer(("127.0.0.1", 0), Neighbour) as neighbour:
+        threading.Thread(target=neighbour.serve_forever, args=(0.05,)).start()
+        page.goto(f"http://127.0.0.1:{neighbour.server_port}/")
+        neighbour.shutdown()
+    assert received and not re.search("cookie|console-key|authorization", "".join(received))
+    assert page.evaluate("() => localStorage.length") == 0 and page.context.cookies() == []
+    page.go_back()
+    expect(page.get_by_role("heading", name="Overview")).to_be_visible()
+
+
+def test_a_link_leads_to_its_place_and_only_a_page_is_shown_as_one(project, page):
+    console = Console(project, "# A comment\n" * 200 + textwrap.dedent(POLICY))
+    console.call("email.send")
+    sign_in(page, f"{console.url}/approvals", "ops")
+    page.get_by_role("link", name="shutgate.yaml:205").click()
+    expect(page.locator("li:target")).to_contain_text("email.send")
+    expect(page.locator("li:target")).to_be_in_viewport()
+    page.locator("#L100").evaluate("line => line.scrollIntoView()")
+    page.wait_for_function("() => history.state?.scrollY === scrollY")
+    visit(page, console.url)
+    page.go_back()
+    expect(page.locator("#L100")).to_be_in_viewport()
+    visit(page, f"{console.url}/incident?kind=tool&pattern=kb.read#block")
+    expect(page.get_by_label("Reason")).to_be_focused()
+    page.goto(f"{console.url}/log/999")
+    expect(page.get_by_role("heading", name="Not found")).to_be_visible()
+    page.goto(f"{console.url}/approvals/news?open=<h1>Mine</h1>")
+    expect(page.locator("body")).to_contain_text("<h1>Mine</h1>")
+    assert page.locator("h1, form").count() == 0
 
 
 def test_an_open_page_keeps_up_and_closes_when_its_operator_is_removed(project, page):

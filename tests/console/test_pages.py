@@ -74,8 +74,10 @@ def test_a_long_inbox_queues_and_long_arguments_are_read_whole_before_an_answer(
     news = console.get("/approvals/news", open=",".join(shown)).json()
     assert (list(news["ended"]), news["queued"], [later[11] in card for card in news["cards"]]) == ([long], 1, [True])
 
-    page = console.get("/approvals", id=console.call("email.send", {"body": "x" * 1_000_000})["approval_id"])
-    assert "more than the console shows" in page.text and 'value="approve"' not in page.text
+    huge = console.call("email.send", {"body": "x" * 1_000_000})["approval_id"]
+    page = console.get("/approvals", id=huge)
+    assert 'value="approve"' not in page.text and 'value="reject"' in page.text
+    assert f"then run shutgate approve {huge} with your token in SHUTGATE_OPERATOR_TOKEN" in words(page)
 
 
 @pytest.mark.parametrize(

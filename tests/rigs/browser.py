@@ -21,4 +21,15 @@ def sign_in(page, url, operator):
     page.goto(url)
     page.get_by_label("Operator token").fill(token(operator))
     page.keyboard.press("Enter")
+    _arrive(page)
+
+
+def visit(page, url):
+    page.goto(url)
+    _arrive(page)
+
+
+def _arrive(page):
+    """A page takes the place of the one that asked for it, so the browser's own `load` comes too early."""
     page.get_by_role("navigation", name="Pages").wait_for()
+    page.wait_for_function("() => document.readyState === 'complete'")

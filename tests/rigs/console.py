@@ -45,10 +45,9 @@ class Console(Gateway):
         return response
 
     def signed_in(self, operator="ops", **form):
-        """A client with the cookie and the headers of a page."""
-        client = self.project.enter_context(self.client(headers={"Origin": self.url}))
-        assert client.post("/sign-in", data=form or {"token": token(operator)}).status_code == 303
-        return client
+        """A client that sends a session's key, as a page does."""
+        key = self.http.post("/sign-in", data=form or {"token": token(operator)}).json()["key"]
+        return self.project.enter_context(self.client(headers={"Console-Key": key}))
 
 
 def words(response):

@@ -125,6 +125,7 @@ class Console:
 
 
 def _problem(request: Request, status: int, message: str) -> Response:
+    headers = {"www-authenticate": 'Bearer realm="shutgate"'} if status == 401 else None
     if wants_json(request):
-        return JSONResponse({"error": message}, status)
-    return HTMLResponse(render("problem.html", status=status, message=message), status)
+        return JSONResponse({"error": message}, status, headers)
+    return HTMLResponse(render("problem.html", status=status, message=message), status, headers)

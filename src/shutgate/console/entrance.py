@@ -1,96 +1,63 @@
-"""Who may come in: operators, by cookie or by Bearer token, and never on another site's behalf."""
+"""Who may come in: operators, by a session's key or by Bearer token.
 
-import re
-from urllib.parse import urlsplit
+There is no cookie, since browsers send one to every port of a host, where an agent's own web server may listen. A
+browser keeps the key for the console's origin alone, and only the console's scripts send it. So no other site can
+make a request in an operator's name either.
+"""
 
-from starlette.responses import HTMLResponse, Response
+from starlette.responses import HTMLResponse, JSONResponse, Response
 
 from shutgate.console import sessions
 from shutgate.console.jobs import Jobs
 from shutgate.console.rendering import render
-from shutgate.console.visit import Arrival, Refusal, Visit, see, wants_json
-
-_CHALLENGE = {"www-authenticate": 'Bearer realm="shutgate"'}
+from shutgate.console.visit import Arrival, Refusal, Visit, accepts, see
 
 
 def admit(arrival: Arrival, jobs: Jobs) -> Visit | None:
-    """Raises Refusal for a change that has an operator's cookie, but was not made on their page."""
-    request, store, session = arrival.request, arrival.desk.store, None
+    request, store = arrival.request, arrival.desk.store
     scheme, _, token = request.headers.get("authorization", "").partition(" ")
     operator = sessions.operator_with(arrival.policy, token.strip()) if scheme.lower() == "bearer" else None
+    if operator is None and (key := _session_key(arrival)):
+        operator = sessions.find(store, arrival.policy, key)
     if operator is None:
-        cookie = request.cookies.get(_cookie_name(arrival))
-        session = sessions.find(store, arrival.policy, cookie) if cookie else None
-        if session is None:
-            return None
-        operator = session.operator
-        if request.method == "POST" and not (_from_own_page(arrival) and session.made_by(arrival.field("page_key"))):
-            raise Refusal(403, "That did not come from the page that you signed in on, so nothing was changed.")
-    return Visit(request, arrival.fields, arrival.edition, arrival.desk, operator, session, jobs, store.now())
+        return None
+    return Visit(request, arrival.fields, arrival.edition, arrival.desk, operator, jobs, store.now())
 
 
 def turn_away(arrival: Arrival) -> Response:
-    """Asks for a token at the address that was wanted, so that a link in an alert still leads there."""
-    request = arrival.request
-    if wants_json(request):
+    """A browser that follows a link sends no key. It gets a page that asks again with one, or asks for a token."""
+    if arrival.request.method == "POST":
+        raise Refusal(401, "You are signed out, so nothing was changed.")
+    if not accepts(arrival.request, "text/html"):
         raise Refusal(401, "You are signed out. Reload the page, or send an operator's token as a Bearer header.")
-    wanted = request.url.path + f"?{request.url.query}" * bool(request.url.query)
-    if request.method == "POST":
-        return _form(arrival, 401, "/", "You are signed out, so nothing was changed.")
-    return _form(arrival, 401, wanted)
+    return show(arrival)
 
 
 def show(arrival: Arrival) -> Response:
     """Opening a one-time link does not use it, since chats and terminals fetch links to preview them."""
-    return _form(arrival, 200, "/", code=arrival.field("code"))
+    by_token = arrival.policy.rules.operators is not None
+    return HTMLResponse(render("sign_in.html", by_token=by_token, code=arrival.field("code")))
 
 
 def sign_in(arrival: Arrival) -> Response:
-    origin, page_key = arrival.request.headers.get("origin"), arrival.field("page_key")
-    if origin is not None and not _from_own_page(arrival):
-        raise Refusal(403, "Sign in on the console's own page.")
-    wanted = arrival.field("next")
-    wanted = wanted if re.fullmatch(r"/(?:[a-z][!-~]*|\?[!-~]*)", wanted) else "/"
     if code := arrival.field("code"):
-        cookie = sessions.open_by_link(arrival.desk, arrival.policy, code, page_key)
-        problem = "That link has been used, or has run out."
+        key = sessions.open_by_link(arrival.desk, arrival.policy, code)
+        problem = "That link has been used, or has run out. `shutgate console` prints another."
     else:
-        cookie = sessions.open_by_token(arrival.desk, arrival.policy, arrival.field("token"), page_key)
+        key = sessions.open_by_token(arrival.desk, arrival.policy, arrival.field("token"))
         problem = "That is not an operator's token."
-    if cookie is None:
-        return _form(arrival, 401, wanted, problem)
-    response = see(wanted)
-    # Lax, so that a link in an alert arrives signed in. No GET changes anything.
-    secure = (origin or str(arrival.request.url)).startswith("https:")
-    response.set_cookie(
-        _cookie_name(arrival), cookie, sessions.SESSION_SECONDS, httponly=True, samesite="lax", secure=secure
-    )
-    return response
+    if key is None:
+        raise Refusal(401, problem)
+    return JSONResponse({"key": key})
 
 
 def sign_out(visit: Visit) -> Response:
-    if visit.session:
-        sessions.close(visit.desk, visit.session)
-    response = see("/sign-in")
-    response.delete_cookie(_cookie_name(visit), httponly=True)
-    return response
+    if key := _session_key(visit):
+        sessions.close(visit.desk, key, visit.operator.name)
+    return see("/sign-in")
 
 
-def _form(arrival: Arrival, status: int, wanted: str, problem: str = "", code: str = "") -> Response:
-    by_token = arrival.policy.rules.operators is not None
-    page = render("sign_in.html", by_token=by_token, wanted=wanted, problem=problem, code=code)
-    return HTMLResponse(page, status, _CHALLENGE if status == 401 else None)
-
-
-def _from_own_page(arrival: Arrival) -> bool:
-    """Browsers send Sec-Fetch-Site over HTTPS and on loopback, and Origin with every POST."""
-    headers = arrival.request.headers
-    if site := headers.get("sec-fetch-site"):
-        return site == "same-origin"
-    own = {headers.get("host"), urlsplit(arrival.policy.rules.alerts.console_url or "").netloc or None}
-    return (headers.get("origin", "").partition("://")[2] or "?") in own
-
-
-def _cookie_name(arrival: Arrival) -> str:
-    """Two gateways on one host share a cookie jar."""
-    return f"shutgate_{arrival.desk.store.id[:8]}"
+def _session_key(arrival: Arrival) -> str:
+    """A form cannot set a header. No address holds a key, as people share addresses and proxies log them."""
+    posted = arrival.field("console_key") if arrival.request.method == "POST" else ""
+    return arrival.request.headers.get("console-key", posted)

@@ -1,13 +1,11 @@
 """Sign-ins and one-time links. They live in the store, so that every worker and replica honours and ends them alike.
 
-The store holds only digests: reading it yields no cookie, link or token.
+The store holds only digests: reading it yields no key, link or token.
 """
 
 import hmac
 import secrets
 from functools import lru_cache
-
-from msgspec import Struct
 
 from shutgate.alerts import Alarm
 from shutgate.approvals import Answerer
@@ -18,19 +16,8 @@ from shutgate.policy.evaluator import Policy
 from shutgate.policy.secrets import SecretMissing
 from shutgate.store import Store, Transaction
 
-SESSION_SECONDS = 12 * 3600
-LINK_SECONDS = 3600
-
-
-class Session(Struct, frozen=True):
-    cookie: str
-    operator: Answerer
-    page_seal: bytes
-
-    def made_by(self, page_key: str) -> bool:
-        """Browsers send cookies to every port of a host, where an agent's own web server may listen. So a change
-        also takes the key that the page signed in with, which the browser keeps for the console's origin alone."""
-        return hmac.compare_digest(self.page_seal, _seal(self.cookie, "page", page_key))
+_SESSION_SECONDS = 12 * 3600
+_LINK_SECONDS = 3600
 
 
 def operator_with(policy: Policy, token: str) -> Answerer | None:
@@ -41,68 +28,67 @@ def operator_with(policy: Policy, token: str) -> Answerer | None:
 def one_time_link(store: Store, url: str) -> str:
     """Signs one browser in as this process's OS user, while the policy has no operators."""
     code = secrets.token_urlsafe(24)
-    store.write(lambda tx: _insert(tx, _seal(code, "link"), account_name(), None, None, LINK_SECONDS))
+    store.write(lambda tx: _insert(tx, _seal(code, "link"), account_name(), None, _LINK_SECONDS))
     return f"{url.rstrip('/')}/sign-in?code={code}"
 
 
-def open_by_token(desk: Desk, policy: Policy, token: str, page_key: str) -> str | None:
-    """The cookie of a new session, if this is an operator's token."""
+def open_by_token(desk: Desk, policy: Policy, token: str) -> str | None:
+    """The key of a new session, if this is an operator's token."""
     operator = operator_with(policy, token)
-    return desk.act(lambda tx, alarm: _open(tx, alarm, operator, token, page_key)) if operator else None
+    return desk.act(lambda tx, alarm: _open(tx, alarm, operator, token)) if operator else None
 
 
-def open_by_link(desk: Desk, policy: Policy, code: str, page_key: str) -> str | None:
-    """The cookie of a new session, if the link is unused. Of several who try one link, one gets in."""
-    key = _seal(code, "link")
-    rows = desk.store.read("SELECT name FROM sessions WHERE key = ?", (key,))
+def open_by_link(desk: Desk, policy: Policy, code: str) -> str | None:
+    """The key of a new session, if the link is unused. Of several who try one link, one gets in."""
+    sealed = _seal(code, "link")
+    rows = desk.store.read("SELECT name FROM sessions WHERE key = ?", (sealed,))
     if not rows or policy.rules.operators is not None:
         return None
 
     def use(tx: Transaction, alarm: Alarm) -> str | None:
-        unused = tx.execute("DELETE FROM sessions WHERE key = ? AND expires > ?", (key, tx.now))
-        return _open(tx, alarm, Answerer(rows[0][0], "account"), None, page_key) if unused else None
+        unused = tx.execute("DELETE FROM sessions WHERE key = ? AND expires > ?", (sealed, tx.now))
+        return _open(tx, alarm, Answerer(rows[0][0], "account"), None) if unused else None
 
     return desk.act(use)
 
 
-def find(store: Store, policy: Policy, cookie: str) -> Session | None:
+def find(store: Store, policy: Policy, key: str) -> Answerer | None:
     """A session lasts only while the policy in force would let its holder sign in again in the same way."""
-    sql = "SELECT name, token_seal, page_seal FROM sessions WHERE key = ? AND expires > ?"
-    for name, token_seal, page_seal in store.read(sql, (_seal(cookie, "session"), store.now())):
+    sql = "SELECT name, token_seal FROM sessions WHERE key = ? AND expires > ?"
+    for name, token_seal in store.read(sql, (_seal(key, "key"), store.now())):
         if token_seal is None and policy.rules.operators is None:
-            return Session(cookie, Answerer(name, "account"), page_seal)
+            return Answerer(name, "account")
         token = _token_of(policy, name)
-        same_token = token_seal is not None and hmac.compare_digest(token_seal, _seal(cookie, "token", token))
+        same_token = token_seal is not None and hmac.compare_digest(token_seal, _seal(key, "token", token))
         if same_token and (operator := operator_with(policy, token)):
-            return Session(cookie, operator, page_seal)
-        store.write(lambda tx: _delete(tx, cookie))
+            return operator
+        store.write(lambda tx: _delete(tx, key))
     return None
 
 
-def close(desk: Desk, session: Session) -> None:
+def close(desk: Desk, key: str, name: str) -> None:
     def end(tx: Transaction, alarm: Alarm) -> None:
-        _delete(tx, session.cookie)
-        name = session.operator.name
+        _delete(tx, key)
         note(tx, alarm.stamp, "sign_out", detail=f"{name} signed out of the console.", by=name)
 
     desk.act(end)
 
 
-def _open(tx: Transaction, alarm: Alarm, operator: Answerer, token: str | None, page_key: str) -> str:
-    cookie, name = secrets.token_urlsafe(32), operator.name
-    token_seal = None if token is None else _seal(cookie, "token", token)
-    _insert(tx, _seal(cookie, "session"), name, token_seal, _seal(cookie, "page", page_key), SESSION_SECONDS)
+def _open(tx: Transaction, alarm: Alarm, operator: Answerer, token: str | None) -> str:
+    key, name = secrets.token_urlsafe(32), operator.name
+    _insert(tx, _seal(key, "key"), name, None if token is None else _seal(key, "token", token), _SESSION_SECONDS)
     note(tx, alarm.stamp, "sign_in", detail=f"{name} signed in to the console.", by=name, proof=operator.proof)
-    return cookie
+    return key
 
 
-def _insert(tx: Transaction, key: bytes, name: str, token: bytes | None, page: bytes | None, seconds: int) -> None:
+def _insert(tx: Transaction, sealed: bytes, name: str, token_seal: bytes | None, seconds: int) -> None:
     tx.execute("DELETE FROM sessions WHERE expires <= ?", (tx.now,))
-    tx.execute("INSERT INTO sessions VALUES (?, ?, ?, ?, ?)", (key, name, token, page, tx.now + seconds))
+    row = (sealed, name, token_seal, tx.now + seconds)
+    tx.execute("INSERT INTO sessions (key, name, token_seal, expires) VALUES (?, ?, ?, ?)", row)
 
 
-def _delete(tx: Transaction, cookie: str) -> None:
-    tx.execute("DELETE FROM sessions WHERE key = ?", (_seal(cookie, "session"),))
+def _delete(tx: Transaction, key: str) -> None:
+    tx.execute("DELETE FROM sessions WHERE key = ?", (_seal(key, "key"),))
 
 
 def _token_of(policy: Policy, name: str) -> str:

@@ -13,7 +13,6 @@ from shutgate.audit.records import note
 from shutgate.console.charts import PERIODS, Period
 from shutgate.console.jobs import Jobs
 from shutgate.console.rendering import render
-from shutgate.console.sessions import Session
 from shutgate.gate.desk import Desk
 from shutgate.gate.edition import Edition
 from shutgate.policy.evaluator import Policy
@@ -52,7 +51,6 @@ class Visit(Arrival):
     """A request from an operator."""
 
     operator: Answerer
-    session: Session | None  # None: they sent their token as a header
     jobs: Jobs
     now: float
 
@@ -91,5 +89,10 @@ def see(url: str) -> Response:
     return RedirectResponse(url, 303)
 
 
+def accepts(request: Request, media_type: str) -> bool:
+    """Whether that is what it asks for first."""
+    return request.headers.get("accept", "").startswith(media_type)
+
+
 def wants_json(request: Request) -> bool:
-    return request.headers.get("accept", "").startswith("application/json")
+    return accepts(request, "application/json")

@@ -1,4 +1,4 @@
-// What every page does. Pages also work without it, except that nothing updates by itself.
+// What every page does.
 "use strict";
 
 const POLL_MS = 2000;
@@ -7,22 +7,25 @@ const title = document.title;
 // Countdowns go by the store's clock, whatever this device's says.
 let skewSeconds = Number(document.body.dataset.now) - Date.now() / 1000;
 
-// Every change carries a key that only this origin can read, so a copied cookie cannot make one.
+// The session's key goes with every request: in a form as a field, and otherwise as a header.
 document.addEventListener("formdata", (event) => {
-  if (event.target.method !== "post") return;
-  localStorage.pageKey ??= crypto.getRandomValues(new Uint32Array(8)).join("-");
-  event.formData.set("page_key", localStorage.pageKey);
+  if (event.target.method === "post") event.formData.set("console_key", localStorage.consoleKey);
 }, true);
 
-async function ask(url, options = {}) {
-  const response = await fetch(url, { headers: { accept: "application/json" }, signal: AbortSignal.timeout(15000), ...options });
+function send(url, accept, options) {
+  const headers = { accept, "console-key": localStorage.consoleKey };
+  return fetch(url, { headers, signal: AbortSignal.timeout(15000), ...options });
+}
+
+async function ask(url, options) {
+  const response = await send(url, "application/json", options);
   const body = await response.json();
   if (!response.ok) throw Object.assign(new Error(body.error.message ?? body.error), { status: response.status });
   return body;
 }
 
 async function fetchPage(url) {
-  const response = await fetch(url);
+  const response = await send(url, "*/*");
   if (!response.ok) throw new Error(response.statusText);
   return new DOMParser().parseFromString(await response.text(), "text/html");
 }
@@ -101,8 +104,10 @@ document.querySelector("[data-copy]")?.addEventListener("click", async ({ target
   }
 });
 
-if (document.body.dataset.now) {
-  setInterval(tick, 1000);
-  repeat(POLL_MS, takePulse);
-  if (document.querySelector("[data-refresh]")) repeat(REFRESH_MS, refresh);
-}
+// The page arrives after the browser has given up on restoring its place, so that Back and Reload need this.
+addEventListener("scrollend", () => history.replaceState({ scrollY }, ""));
+if (history.state) scrollTo(0, history.state.scrollY);
+
+setInterval(tick, 1000);
+repeat(POLL_MS, takePulse);
+if (document.querySelector("[data-refresh]")) repeat(REFRESH_MS, refresh);
