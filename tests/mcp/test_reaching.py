@@ -12,18 +12,18 @@ from shutgate.gate.context import RunContext
 from shutgate.gate.keeper import Keeper
 from shutgate.mcp import backchannel, child, link
 from shutgate.mcp.exchange import Exchange
-from shutgate.mcp.messages import Message, result_of
+from shutgate.mcp.messages import Message
 from shutgate.mcp.relay import Relay
+from shutgate.mcp.upstream import result_of
 from tests.rigs.project import eventually
 from tests.rigs.wire import MODERN, WIRE_SERVER, Wire, decision_in, received
 
 CALL = Message(id=1, method="tools/call", params={"name": "read"})
 
 
-def play(project, story):
+def play(project, story, policy=f"policy: {{allowlist: [a.read]}}\nservers: {{a: {{command: {WIRE_SERVER}}}}}"):
     """Runs `story(relay, send, pushed)` on a relay in this process, to hold it at one step or another."""
-    project.write(f"policy: {{allowlist: [a.read]}}\nservers: {{a: {{command: {WIRE_SERVER}}}}}")
-    keeper, context, pushed = Keeper(project.path), RunContext(), []
+    keeper, context, pushed = Keeper(project.write(policy).path), RunContext(agent="bot"), []
     project.callback(keeper.close)
 
     async def main():
@@ -37,6 +37,12 @@ def play(project, story):
             await relay.close()
 
     asyncio.run(main())
+
+
+def apply(project, relay, policy):
+    before = relay.keeper.edition()
+    project.write(policy)
+    eventually(lambda: relay.keeper.edition() is not before)
 
 
 @pytest.fixture
@@ -63,7 +69,6 @@ def test_a_caller_with_no_grant_on_a_server_does_not_start_it(project):
         servers:
           a: {{command: {WIRE_SERVER}, sampling: true}}
           docs: {{command: {WIRE_SERVER}, resources: ["file:///docs"]}}
-          prompts: {{command: {WIRE_SERVER}, prompts: [greet]}}
     """)
     wire = Wire(project, "a", "--agent", "bot")
     wire.send(method="notifications/initialized")
@@ -77,8 +82,53 @@ def test_a_caller_with_no_grant_on_a_server_does_not_start_it(project):
     assert Wire(project, "docs", "--agent", "stranger").initialize()["serverInfo"]["name"] == "shutgate"
     assert received(project) == []
     assert [r["tool"] for r in project.records(reason="tool_not_allowed")] == ["a.read"]
-    for server, agent in [("a", "reader"), ("docs", "bot"), ("prompts", "bot")]:
-        assert "serverInfo" not in Wire(project, server, "--agent", agent).initialize()
+    assert "serverInfo" not in Wire(project, "a", "--agent", "reader").initialize()
+
+
+def test_resources_and_prompts_are_for_agents_with_a_grant_on_the_server(project):
+    servers = f"servers: {{docs: {{command: {WIRE_SERVER}, resources: ['file:///docs'], prompts: [greet]}}}}"
+    project.write(f"""
+        roles: {{reader: {{allowlist: [docs.*]}}}}
+        agents: {{bot: {{}}, reader: {{roles: [reader]}}}}
+        {servers}
+    """)
+    uses = [("resources/read", {"uri": "file:///docs/a"}), ("prompts/get", {"name": "greet"})]
+    bot = Wire(project, "docs", "--agent", "bot")
+    assert bot.initialize()["capabilities"].keys() == {"tools"}
+    assert bot.request("resources/list")["result"] == {"resources": []}
+    assert all("grants this caller nothing" in bot.request(m, **params)["error"]["message"] for m, params in uses)
+    assert received(project) == [] and len(project.records(reason="tool_not_allowed")) == 2
+
+    reader = Wire(project, "docs", "--agent", "reader")
+    assert all(reader.request(method, **params)["result"]["served"] for method, params in uses)
+    only_caller = Wire(project.write(servers), "docs")
+    assert all(only_caller.request(method, **params)["result"]["served"] for method, params in uses)
+
+
+@pytest.mark.parametrize("edit", ["policy: [", "policy: {allowlist: [b.read]}"], ids=["invalid", "revoked"])
+def test_nothing_passes_either_way_once_the_policy_is_invalid_or_the_grant_is_gone(project, edit):
+    entry = f"agents: {{bot: {{}}}}\nservers: {{a: {{command: {WIRE_SERVER}, resources: ['file:'], sampling: true}}}}"
+    from_client = ["initialize", "server/discover", "logging/setLevel", "subscriptions/listen", "tools/list"]
+
+    async def story(relay, send, pushed):
+        good, opened = project.path.read_text(), await relay.connection.ready()
+        apply(project, relay, f"{edit}\n{entry}")
+        replies = [await send(Message(id=1, method=method)) for method in from_client]
+        assert all("policy_invalid" in str(reply.error) for reply in replies) == (edit == "policy: [")
+        assert (await send(Message(id=1, method="ping"))).result
+        await send(Message(method="notifications/roots/list_changed"))
+        for method in ("notifications/message", "notifications/resources/updated"):
+            opened.received(Message(method=method, params={"uri": "file:///a"}))
+        for method in ("roots/list", "elicitation/create", "sampling/createMessage"):
+            opened.received(Message(id=method, method=method))
+        while opened.owed and not pushed:
+            await asyncio.sleep(0.01)
+        assert pushed == []
+        apply(project, relay, good)
+        await send(CALL)
+
+    play(project, story, f"policy: {{allowlist: [a.read]}}\n{entry}")
+    assert [message.get("method") or "error" in message for message in received(project)] == [*[True] * 3, "tools/call"]
 
 
 def test_every_call_to_a_server_that_is_down_is_recorded_and_uses_nothing_up(project):
@@ -187,9 +237,8 @@ def test_news_of_a_resource_stops_when_the_policy_closes_it(project):
     async def story(relay, send, pushed):
         news = Message(method="notifications/resources/updated", params={"uri": "file:///docs/a"})
         closed = project.path.read_text()
-        for policy, opens in [(closed[:-2] + ", resources: ['file:///docs']}}", True), (closed, False)]:
-            project.write(policy)
-            eventually(lambda opens=opens: bool(relay.keeper.edition().policy.rules.servers["a"].resources) == opens)
+        for policy in (closed[:-2] + ", resources: ['file:///docs']}}", closed):
+            apply(project, relay, policy)
             (relay.connection.link or await relay.connection.ready()).received(news)
         assert pushed == [news]
 

@@ -134,6 +134,15 @@ def test_the_session_is_kept_resumed_renewed_and_ended(project, server):
     assert (method, headers["mcp-session-id"], headers["authorization"]) == ("DELETE", "3", "Bearer rotated")
 
 
+def test_a_session_that_ends_while_a_call_waits_does_not_cost_its_approval(project, server):
+    wire = Wire(project, "a")
+    wire.initialize()
+    project.run("approve", decision_in(wire.call("pay", {"n": 1}))["approval_id"])
+    server.session += 1
+    assert text(wire.call("pay", {"n": 1})) == "done"
+    assert [method for method, _, _ in server.seen].count("tools/call") == 1
+
+
 def test_a_server_out_of_reach_uses_up_no_approval_and_hides_no_denial(project, server):
     wire, secret = Wire(project, "a"), project.folder / "secret.txt"
     wire.initialize()

@@ -47,6 +47,9 @@ def call(params):
     if name == "round_trip" and params.get("requestState") != "upstream's":
         asked = {"q": {"method": args.get("method", "elicitation/create"), "params": {}}}
         return {"resultType": "input_required", "inputRequests": asked, "requestState": "upstream's"}
+    if name == "verbatim":
+        content = f'[{{"type":"text","text":{args["json"]}}}]'
+        return print(f'{{"jsonrpc":"2.0","id":{request["id"]},"result":{{"content":{content}}}}}', flush=True)
     if name == "environment":
         args = {"cwd": os.getcwd(), "env": dict(os.environ), "argv": sys.argv[1:]}
     return {"content": [{"type": "text", "text": json.dumps(args)}], "isError": bool(args.get("fail"))}

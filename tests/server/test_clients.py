@@ -72,6 +72,20 @@ def test_python_client(project, sdk_url, mode, version, front, upstream):
     assert [record["reason"] for record in project.records(tool="s.introspect", outcome="allow")] == ["human_approved"]
 
 
+@pytest.mark.parametrize("upstream", ["url", "command"])
+def test_a_call_without_its_param_header_is_refused_before_it_uses_anything_up(project, sdk_url, upstream):
+    write(project, {"url": sdk_url} if upstream == "url" else {"command": [sys.executable, sdk_server.__file__]})
+    project.write(project.path.read_text().replace("approvers: [user]", "auto: true, limits: [{calls: 1, per: agent}]"))
+    gateway = Gateway(project)
+
+    async def main():
+        async with Client(over_http(gateway)) as client:  # it learns of the header only when it is refused
+            return await client.call_tool("introspect", {"region": "eu"})
+
+    assert not asyncio.run(main()).is_error
+    assert [record["reason"] for record in project.records(event="decision")] == ["invalid_request", "policy_ok"]
+
+
 @PROTOCOLS
 def test_typescript_client(project, sdk_url, mode, version):
     gateway = Gateway(write(project, {"url": sdk_url}), workers=2)

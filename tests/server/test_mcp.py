@@ -76,6 +76,15 @@ def test_what_is_not_granted_or_cannot_be_judged_never_reaches_the_server(projec
     assert HttpWire(gateway, "nowhere").ask("ping").status_code == 404
 
 
+def test_a_client_that_follows_a_changed_schema_gets_through_on_its_retry(project):
+    wire = HttpWire(start(project), "a", modern=True, tenant="acme")
+    for header, status in [("Old", 200), ("New", 400), ("New", 200)]:
+        schema = {"properties": {"at": {"properties": {"n": {"type": "integer", "x-mcp-header": header}}}}}
+        (project.folder / "tools.json").write_text(json.dumps([{"name": "read", "inputSchema": schema}]))
+        response = wire.ask("tools/call", {f"Mcp-Param-{header}": "7.0"}, name="read", arguments={"at": {"n": 7}})
+        assert response.status_code == status
+
+
 def test_a_session_is_one_callers_and_one_run_on_any_worker(project):
     gateway = start(project, workers=3)
     first, second = (HttpWire(gateway, "a", tenant="acme", user="u1").begin() for _ in range(2))
@@ -94,6 +103,9 @@ def test_a_session_is_one_callers_and_one_run_on_any_worker(project):
         assert {r.status_code for r in (thief.ask("ping"), thief.open("GET"), thief.open("DELETE"))} == {404}
     for made_up in ("", "x", "7.abc", "../0.abc", session_id + "0"):
         assert first.ask("ping", {"Mcp-Session-Id": made_up}).status_code == 404
+    large = {"headers": {"Content-Type": "application/json"}, "content": " " * (8 * 2**20 + 1)}
+    assert [first.open("POST", **large).status_code for _ in range(6)] == [413] * 6
+    assert len(project.records(reason="invalid_request")) == 6
     assert (first.open("DELETE").status_code, first.ask("ping").status_code) == (200, 404)
 
     os.kill(gateway.workers()[int(second.headers["Mcp-Session-Id"][0])], signal.SIGKILL)

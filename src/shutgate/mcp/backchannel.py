@@ -11,15 +11,17 @@ from msgspec.structs import replace
 from shutgate.gate.context import RunContext
 from shutgate.gate.keeper import Keeper
 from shutgate.mcp import messages
+from shutgate.mcp.entrance import has_business
 from shutgate.mcp.exchange import Exchange
 from shutgate.mcp.link import Link
-from shutgate.mcp.messages import Id, Message, Params, Sink, failure, refusal, result_of
+from shutgate.mcp.messages import Id, Message, Params, Sink, failure, refusal
 from shutgate.policy.decision import Decision
 from shutgate.policy.features import SAMPLING, opens
+from shutgate.policy.values import Json, parse_json
 
 MOST_OWED = 256
 
-_REQUESTS = ("ping", "roots/list", "elicitation/create")
+_QUESTIONS = ("roots/list", "elicitation/create")
 _NOTIFICATIONS = (
     *("notifications/message", "notifications/elicitation/complete", "notifications/subscriptions/acknowledged"),
     *("notifications/tools/list_changed", "notifications/prompts/list_changed", "notifications/resources/list_changed"),
@@ -41,14 +43,10 @@ class Backchannel:
         if message.id is not UNSET:
             self._take_request(link, message, sink)
         elif message.method == "notifications/cancelled":
-            request_id = message.arguments.get("requestId")
+            request_id = message.fields.get("requestId")
             if isinstance(request_id, Id) and (task := self._relayed.get((link, request_id))):
                 task.cancel()
-        elif message.method == "notifications/resources/updated":
-            entry = self._keeper.watch.edition.policy.rules.servers.get(self._server)
-            if entry and opens(entry, "resources/read", message.arguments.get("uri")):
-                sink(message)
-        elif message.method in _NOTIFICATIONS:
+        elif has_business(self._keeper, self._context(), self._server) and self._may_tell(message):
             sink(message)
 
     def answered(self, reply: Message) -> None:
@@ -56,13 +54,14 @@ class Backchannel:
         if question and not question.done():
             question.set_result(reply)
 
-    async def ask(self, sink: Sink, method: str, params: Params, seconds: float) -> Params:
-        """The result of a request of the gate's own. Empty after an error or `seconds`."""
+    async def ask(self, sink: Sink, method: str, params: Params, seconds: float) -> Json:
+        """The result of a request of the gate's own. None after an error or `seconds`."""
         try:
             async with asyncio.timeout(seconds):
-                return result_of(await self._question(Message(method=method, params=params), sink))
+                reply = await self._question(Message(method=method, params=params), sink)
         except TimeoutError:
-            return {}
+            return None
+        return parse_json(bytes(reply.result)) if reply.result else None
 
     async def vet_input_requests(self, exchange: Exchange, result: Params) -> Message | None:
         """The refusal to send in place of a result that asks the client for something closed."""
@@ -77,6 +76,12 @@ class Backchannel:
         for task in self._relayed.values():
             task.cancel()
         await asyncio.gather(*self._relayed.values(), return_exceptions=True)
+
+    def _may_tell(self, news: Message) -> bool:
+        if news.method != "notifications/resources/updated":
+            return news.method in _NOTIFICATIONS
+        entry = self._keeper.watch.edition.policy.rules.servers.get(self._server)
+        return entry is not None and opens(entry, "resources/read", news.fields.get("uri"))
 
     def _take_request(self, link: Link, request: Message, sink: Sink) -> None:
         if not self._push:
@@ -95,13 +100,13 @@ class Backchannel:
 
     async def _relay(self, link: Link, request: Message, sink: Sink) -> None:
         if (decision := await self._objection(self._context(), request.method)) is not None:
-            code = messages.REFUSED if request.method == SAMPLING else messages.METHOD_NOT_FOUND
+            code = messages.REFUSED if request.method in (SAMPLING, *_QUESTIONS) else messages.METHOD_NOT_FOUND
             link.send(refusal(Message(id=request.id), decision, code))
         else:
             link.send(replace(await self._question(request, sink), id=request.id))
 
     async def _objection(self, context: RunContext, method: object) -> Decision | None:
-        if method in _REQUESTS:
+        if method == "ping" or (method in _QUESTIONS and has_business(self._keeper, context, self._server)):
             return None
         decision = (await self._keeper.aadmit(context, f"{self._server}.{method}", feature=True)).decision
         return None if decision.outcome == "allow" else decision

@@ -13,10 +13,11 @@ from shutgate.gate.edition import Edition
 from shutgate.mcp import capabilities, confirmation
 from shutgate.mcp.connection import forward
 from shutgate.mcp.exchange import Exchange, refuse
-from shutgate.mcp.headers import PARAM, mirror_arguments
+from shutgate.mcp.headers import mirror_arguments
 from shutgate.mcp.link import Link
 from shutgate.mcp.messages import (
     CAPABILITIES_KEY,
+    HEADER_MISMATCH,
     INVALID_PARAMS,
     REFUSED,
     Message,
@@ -24,10 +25,9 @@ from shutgate.mcp.messages import (
     Unreadable,
     answer,
     refusal,
-    result_of,
     tool_error,
 )
-from shutgate.mcp.upstream import UpstreamError
+from shutgate.mcp.upstream import ILL_FORMED, UpstreamError, result_of
 from shutgate.policy.access import Access
 from shutgate.policy.lock import UNCOMPARED
 from shutgate.text import mention
@@ -60,7 +60,7 @@ class _Way(Struct, gc=False):
 
 async def call_tool(relay: "Relay", exchange: Exchange) -> Message:
     request, context, keeper = exchange.request, exchange.context, relay.keeper
-    params = request.arguments
+    params = request.fields
     try:
         _check(params)
         asked = "requestState" in params and (params["requestState"] or "").startswith(confirmation.STATE_PREFIX)
@@ -125,15 +125,19 @@ async def _look_ahead(relay: "Relay", exchange: Exchange, tool: str) -> _Way:
     if not edition.offers(exchange.context, tool, relay.keeper.store.now()):
         return _Way(unsent="The policy changed while the call was being judged; try again.")
     link = connection.current(edition) or await connection.ready()
-    name, sent, way = request.arguments["name"], exchange.headers, _Way(link)
     if link.server.url and _uses_something_up(edition, exchange.context.access(edition.policy), tool):
         await link.reach()
+        link = await connection.ready()  # another, if that has shown the session to be over
+    name, sent, way = request.fields["name"], exchange.headers, _Way(link)
     try:
-        if (link.server.url if sent is None else PARAM in " ".join(sent)) and request.modern:
-            schema = await connection.catalogue.schema(link, name, request)
-            way.headers = mirror_arguments(schema, request.arguments.get("arguments"), sent)
+        if (sent is not None or link.server.url) and request.modern:  # HTTP on either side
+            marks = await connection.catalogue.marks(link, name, request)
+            way.headers = mirror_arguments(marks, request.fields.get("arguments"), sent)
         if edition.policy.lock.pin(tool):
             way.fingerprint = await connection.catalogue.fingerprint(link, name, request)
+    except Unreadable:
+        connection.catalogue.forget()  # the client may know a newer schema, and it tries once more
+        raise
     except UpstreamError:
         if link.problem:
             raise
@@ -144,8 +148,7 @@ async def _look_ahead(relay: "Relay", exchange: Exchange, tool: str) -> _Way:
 def _uses_something_up(edition: Edition, access: Access, tool: str) -> bool:
     if tool in edition.policy.writes or access.limits:
         return True
-    entry = access.entries.get(tool) or edition.policy.entry(tool, access)
-    return any(permit.grant.limits for permit in entry.permits)
+    return any(permit.grant.limits for permit in edition.policy.entry(tool, access).permits)
 
 
 async def _forward(
@@ -170,6 +173,8 @@ async def _forward(
         if isinstance(error, asyncio.CancelledError):
             raise
         return tool_error(request, f"{error} The call may or may not have taken effect.")
+    if reply.error and reply.error.get("code") == HEADER_MISMATCH:
+        relay.connection.catalogue.forget()
     if reply.error or ending.is_error:
         await keeper.afinish(call, False, "ToolError")
     elif ending.result_type != "complete" or ending.task:
@@ -181,9 +186,9 @@ async def _forward(
 
 def _ending(reply: Message) -> _Ending:
     try:
-        return _decode_ending(reply.result)
+        return _decode_ending(reply.result) if reply.result else _Ending()
     except (ValueError, RecursionError, msgspec.MsgspecError):
-        return _Ending(result_type=None)
+        raise UpstreamError(ILL_FORMED) from None
 
 
 async def _pause(relay: "Relay", exchange: Exchange, call: Call, reply: Message) -> Message:

@@ -31,7 +31,7 @@ def ask_by_retry(request: Message, call: Call) -> Message:
 
 async def take_retry(keeper: Keeper, context: RunContext, request: Message) -> None:
     """Records the answer that a repeated call carries, if the question was put to this caller about this call."""
-    state, responses = request.arguments["requestState"], request.arguments.get("inputResponses")
+    state, responses = request.fields["requestState"], request.fields.get("inputResponses")
     approval_id = state.removeprefix(STATE_PREFIX).partition(":")[0]
     expected = _state(keeper, context, request, approval_id)
     if hmac.compare_digest(state.encode(), expected.encode()) and type(responses) is dict:
@@ -48,6 +48,6 @@ async def take(keeper: Keeper, context: RunContext, approval_id: str, response: 
 
 
 def _state(keeper: Keeper, context: RunContext, request: Message, approval_id: str) -> str:
-    who, params = context.caller, request.arguments
+    who, params = context.caller, request.fields
     bound = [STATE_PREFIX, approval_id, who.agent, who.tenant, who.user, params.get("name"), params.get("arguments")]
     return f"{STATE_PREFIX}{approval_id}:{keeper.redactor.key(canonical(bound)).hex()}"

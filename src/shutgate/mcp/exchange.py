@@ -18,7 +18,7 @@ class Exchange(Struct):
 
 def subject(server: str, request: Message) -> str:
     """What the log calls a message: a call by its tool, and anything else by its method."""
-    name = request.arguments.get("name") if request.method == "tools/call" else None
+    name = request.fields.get("name") if request.method == "tools/call" else None
     name = name if type(name) is str else request.method
     return f"{server}.{name}" if name else server
 

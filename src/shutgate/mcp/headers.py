@@ -2,7 +2,7 @@
 
 import base64
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from functools import lru_cache
 
 from shutgate.mcp.messages import (
@@ -16,7 +16,8 @@ from shutgate.mcp.messages import (
 from shutgate.policy.values import NUMBERS, Json, exact, format_number, in_range
 
 SESSION, VERSION, METHOD, NAME, PARAM = "mcp-session-id", "mcp-protocol-version", "mcp-method", "mcp-name", "mcp-param-"
-HANDSHAKE_VERSIONS = ("2024-11-05", "2025-03-26", "2025-06-18", "2025-11-25")
+
+Mark = tuple[str, tuple[str, ...]]  # a header, and the path to the argument that it mirrors
 
 _NAMED_BY = {"tools/call": "name", "prompts/get": "name", "resources/read": "uri"}
 _TOKEN = re.compile(r"[!#$%&'*+.^_`|~0-9A-Za-z-]+")
@@ -25,7 +26,7 @@ _TOKEN = re.compile(r"[!#$%&'*+.^_`|~0-9A-Za-z-]+")
 def mirror(message: Message) -> Mapping[str, str]:
     """For a message of the stateless protocol."""
     method, version = message.method or "", str(message.meta[VERSION_KEY])
-    name = message.arguments.get(_NAMED_BY[method]) if method in _NAMED_BY else None
+    name = message.fields.get(_NAMED_BY[method]) if method in _NAMED_BY else None
     name = name if type(name) is str else None
     return (_remembered if len(version) + len(method) + len(name or "") < 256 else _mirror)(version, method, name)
 
@@ -47,10 +48,22 @@ def check_mirror(request: Message, sent: Mapping[str, str]) -> None:
             raise Unreadable(f"The header `{header}` is missing, or does not match the body.", HEADER_MISMATCH)
 
 
-def mirror_arguments(schema: Json, arguments: Json, sent: Mapping[str, str] | None) -> dict[str, str]:
-    """The headers for the arguments that a tool's schema marks `x-mcp-header`. The client's own are only compared."""
+def marks_in(schema: Json, path: tuple[str, ...] = ()) -> Iterator[Mark]:
+    """The arguments that a tool's schema marks `x-mcp-header`."""
+    properties = schema.get("properties") if type(schema) is dict else None
+    for name, inner in properties.items() if type(properties) is dict else ():
+        if type(inner) is dict and type(token := inner.get("x-mcp-header")) is str and _TOKEN.fullmatch(token):
+            yield PARAM + token.lower(), (*path, name)
+        yield from marks_in(inner, (*path, name))
+
+
+def mirror_arguments(marks: Iterable[Mark], arguments: Json, sent: Mapping[str, str] | None) -> dict[str, str]:
+    """The headers for the marked arguments. The client's own are only compared, which may raise Unreadable."""
     headers = {}
-    for header, value in _marked(schema, arguments):
+    for header, path in marks:
+        value = arguments
+        for name in path:
+            value = value.get(name) if type(value) is dict else None
         spelt = _spell(value)
         if sent is not None:
             given = sent.get(header)
@@ -61,15 +74,6 @@ def mirror_arguments(schema: Json, arguments: Json, sent: Mapping[str, str] | No
         if spelt is not None:
             headers[header] = spelt
     return headers
-
-
-def _marked(schema: Json, value: Json) -> Iterator[tuple[str, Json]]:
-    properties = schema.get("properties") if type(schema) is dict else None
-    for name, inner in properties.items() if type(properties) is dict else ():
-        argument = value.get(name) if type(value) is dict else None
-        if type(inner) is dict and type(token := inner.get("x-mcp-header")) is str and _TOKEN.fullmatch(token):
-            yield PARAM + token.lower(), argument
-        yield from _marked(inner, argument)
 
 
 def _spell(value: Json) -> str | None:

@@ -13,7 +13,7 @@ from msgspec import UNSET
 from msgspec.structs import replace
 
 from shutgate.mcp.messages import SUBSCRIPTION_KEY, Message, Sink, notification
-from shutgate.mcp.upstream import Upstream, UpstreamError, connect
+from shutgate.mcp.upstream import ILL_FORMED, Upstream, UpstreamError, connect
 from shutgate.policy.model import Server
 from shutgate.text import format_duration
 
@@ -78,7 +78,7 @@ class Link:
             raise UpstreamError(self.problem)
         own, params = next(self._ids), request.params
         if "progressToken" in request.meta:
-            params = {**request.arguments, "_meta": {**request.meta, "progressToken": own}}
+            params = {**request.fields, "_meta": {**request.meta, "progressToken": own}}
         waiting = self._waiting[own] = _Waiting(request, sink, self._loop)
         try:
             self.send(Message(id=own, method=request.method, params=params), headers)
@@ -96,21 +96,24 @@ class Link:
     def received(self, message: Message, during: int | None = None) -> None:
         if self.problem:
             return
-        if message.method is UNSET:
+        if message.method is UNSET and not (message.result or message.error):
+            if type(message.id) is int:
+                self.lost(ILL_FORMED, message.id)
+        elif message.method is UNSET:
             waiting = self._find(message.id)
             if waiting and not waiting.reply.done():
                 waiting.reply.set_result(message)
         elif message.method == "notifications/progress":
-            waiting = self._find(message.arguments.get("progressToken"))
+            waiting = self._find(message.fields.get("progressToken"))
             if waiting and waiting.sink and "progressToken" in waiting.request.meta:
                 waiting.heard_at, token = time.monotonic(), waiting.request.meta["progressToken"]
-                waiting.sink(replace(message, params={**message.arguments, "progressToken": token}))
+                waiting.sink(replace(message, params={**message.fields, "progressToken": token}))
         elif SUBSCRIPTION_KEY in message.meta:
             if waiting := self._find(message.meta[SUBSCRIPTION_KEY]):
                 if message.method == "notifications/subscriptions/acknowledged":
-                    waiting.subscribed = message.arguments.get("notifications") or {}
+                    waiting.subscribed = message.fields.get("notifications") or {}
                 meta = {**message.meta, SUBSCRIPTION_KEY: waiting.request.id}
-                self._unasked(self, replace(message, params={**message.arguments, "_meta": meta}), waiting.sink)
+                self._unasked(self, replace(message, params={**message.fields, "_meta": meta}), waiting.sink)
         else:
             waiting = self._find(during) if during else self._only_call(message)
             self._unasked(self, message, waiting.sink if waiting else None)

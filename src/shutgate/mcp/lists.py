@@ -1,42 +1,35 @@
 """Lists, cut down to what the caller has a grant for."""
 
+from collections.abc import Iterable
+
+from msgspec import Raw
+
 from shutgate.gate.context import RunContext
 from shutgate.gate.edition import Edition
 from shutgate.gate.keeper import Keeper
-from shutgate.mcp.catalogue import Catalogue, as_reviewed, fingerprint
-from shutgate.mcp.listing import named
-from shutgate.mcp.messages import Params
+from shutgate.mcp.connection import Connection
+from shutgate.mcp.entrance import has_business
+from shutgate.mcp.messages import Message, Params, answer
+from shutgate.mcp.pages import Item, Kind, read_page
 from shutgate.policy.features import opens
 from shutgate.policy.values import NUMBERS
 
 _LONGEST_TTL_MS = 2000  # a policy edit should show in a list as soon as it applies
-# Each list method, the key of its items, what names an item, and the feature that opens it.
-LISTS = {
-    "tools/list": ("tools", "name", ""),
-    "prompts/list": ("prompts", "name", "prompts/get"),
-    "resources/list": ("resources", "uri", "resources/read"),
-    "resources/templates/list": ("resourceTemplates", "uriTemplate", "resources/read"),
-}
 
 
-async def filter_page(
-    keeper: Keeper, edition: Edition, context: RunContext, server: str, catalogue: Catalogue, method: str, page: Params
-) -> Params:
-    key, name, feature = LISTS[method]
-    items = named(page.get(key), name)
-    if not feature:
-        items = await _tools(keeper, edition, context, server, catalogue, items)
-    elif edition.invalid or context.invalid or context.access(edition.policy).refusal:
-        items = []
+async def filter_page(keeper: Keeper, context: RunContext, source: Connection, kind: Kind, reply: Message) -> Message:
+    """By the policy as it is now, which may have changed while the server was answering."""
+    if reply.error:
+        return Message(id=reply.id, error=reply.error)
+    edition, page = await keeper.aedition(), read_page(reply, kind)
+    if not has_business(keeper, context, source.name):
+        shown = []
+    elif kind.feature:
+        entry = edition.policy.rules.servers[source.name]
+        shown = [item.json for item in page.items if opens(entry, kind.feature, item.name)]
     else:
-        entry = edition.policy.rules.servers.get(server)
-        items = [item for item in items if entry and opens(entry, feature, item[name])]
-    return private({**page, key: items})
-
-
-def empty_page(method: str, modern: bool) -> Params:
-    """For a caller in whose name the server is not even asked."""
-    return {LISTS[method][0]: []} | ({"resultType": "complete", "ttlMs": 0, "cacheScope": "private"} if modern else {})
+        shown = await _tools(keeper, edition, context, source, page.items)
+    return answer(reply.id, private({**page.result, kind.key: shown}))
 
 
 def private(result: Params) -> Params:
@@ -49,21 +42,22 @@ def private(result: Params) -> Params:
 
 
 async def _tools(
-    keeper: Keeper, edition: Edition, context: RunContext, server: str, catalogue: Catalogue, tools: list[Params]
-) -> list[Params]:
-    shown, changed, now = [], {}, keeper.store.now()
-    pins = edition.policy.lock.servers.get(server, {})
+    keeper: Keeper, edition: Edition, context: RunContext, source: Connection, tools: Iterable[Item]
+) -> list[Raw]:
+    policy, now, prefix = edition.policy, keeper.store.now(), f"{source.name}."
+    access, pins = context.access(policy), policy.lock.servers.get(source.name, {})
+    shown, changed = [], {}
     for tool in tools:
-        full_name = f"{server}.{tool['name']}"
-        if not edition.offers(context, full_name, now):
+        if not policy.offers(prefix + tool.name, access, now, context.scopes):
             continue
-        if pin := pins.get(tool["name"]):
-            live = fingerprint(tool)
-            catalogue.saw(tool["name"], live)
-            if live != pin.fingerprint():
-                changed[full_name] = live
-            tool = as_reviewed(tool, pin, full_name in changed)
-        shown.append(tool)
+        if tool.name not in pins:
+            shown.append(tool.json)
+            continue
+        source.catalogue.saw(tool)
+        reviewed, differs = tool.reviewed(pins[tool.name])
+        shown.append(reviewed)
+        if differs:
+            changed[prefix + tool.name] = tool.fingerprint
     if not changed.items() <= edition.changes_told:
         await keeper.areport_changed(changed)
     return shown

@@ -2,10 +2,9 @@
 receive what was judged. What a server answers is passed on as the bytes it sent."""
 
 import json
+import re
 from collections.abc import Callable
 from contextlib import suppress
-from decimal import Decimal
-from typing import Any
 
 import msgspec
 from msgspec import UNSET, Raw, Struct, UnsetType
@@ -20,12 +19,17 @@ PARSE_ERROR, INVALID_REQUEST, METHOD_NOT_FOUND, INVALID_PARAMS, INTERNAL_ERROR =
 HEADER_MISMATCH, MISSING_CAPABILITY, UNSUPPORTED_VERSION = -32020, -32021, -32022
 REFUSED = 403  # outside the range that JSON-RPC and MCP keep for themselves
 
+HANDSHAKE_VERSIONS = ("2024-11-05", "2025-03-26", "2025-06-18", "2025-11-25")
 MODERN_VERSION = "2026-07-28"
 VERSION_KEY = "io.modelcontextprotocol/protocolVersion"
 CAPABILITIES_KEY = "io.modelcontextprotocol/clientCapabilities"
 CLIENT_INFO_KEY = "io.modelcontextprotocol/clientInfo"
 SUBSCRIPTION_KEY = "io.modelcontextprotocol/subscriptionId"
 DECISION_KEY = "shutgate/decision"
+OWN_INFO = {"name": "shutgate", "version": "1"}
+
+# Every escape of a JSON string, so that none is entered halfway. The group is half of a surrogate pair, on its own.
+_ESCAPE = re.compile(r"\\(?:ud[89ab]..\\ud[c-f]..|(ud[89a-f]..)|.)", re.IGNORECASE)
 
 Id = int | str
 Params = dict[str, Json]
@@ -34,7 +38,6 @@ Params = dict[str, Json]
 class Message(Struct, kw_only=True, gc=False):
     """A request, a notification (no `id`) or a reply (no `method`)."""
 
-    jsonrpc: str = "2.0"
     id: Id | UnsetType | None = UNSET
     method: str | UnsetType = UNSET
     params: Params | UnsetType | None = UNSET
@@ -42,7 +45,8 @@ class Message(Struct, kw_only=True, gc=False):
     error: Params | UnsetType | None = UNSET
 
     @property
-    def arguments(self) -> Params:
+    def fields(self) -> Params:
+        """Its params, which it may have left out."""
         return self.params or {}
 
     @property
@@ -52,28 +56,22 @@ class Message(Struct, kw_only=True, gc=False):
 
     @property
     def modern(self) -> bool:
-        meta = self.params.get("_meta") if self.params else None
-        return type(meta) is dict and VERSION_KEY in meta
+        return VERSION_KEY in self.meta
 
     def encode(self) -> bytes:
         """One line, without its end."""
         if not self.result:
-            return encode_json(_Plain("2.0", self.id, self.method, self.params, self.error))
-        return encode_json(_Result("2.0", self.id, self.result)).replace(b"\n", b" ").replace(b"\r", b" ")
+            return encode_json(_Written("2.0", self.id, self.method, self.params, self.error))
+        return encode_json(_Written("2.0", self.id, result=self.result)).replace(b"\n", b" ").replace(b"\r", b" ")
 
 
-class _Plain(Struct, gc=False):
+class _Written(Struct, gc=False):
     jsonrpc: str
     id: object
-    method: object
-    params: object
-    error: object
-
-
-class _Result(Struct, gc=False):
-    jsonrpc: str
-    id: object
-    result: Raw
+    method: object = UNSET
+    params: object = UNSET
+    error: object = UNSET
+    result: object = UNSET
 
 
 Sink = Callable[[Message], None]
@@ -123,26 +121,26 @@ _decode = msgspec.json.Decoder(Message).decode
 
 
 def from_server(data: bytes) -> Message | None:
-    """None for anything else that a server prints. A reply that is only ill-formed becomes an error for its request."""
-    with suppress(ValueError, RecursionError, msgspec.MsgspecError):
-        message = _decode(data)
-        if message.method or (message.id is not UNSET and (message.result or message.error)):
-            return message
+    """None for anything else that a server prints. An ill-formed reply has its id, and neither result nor error."""
+    if message := _well_formed(data):
+        return message
+    # JavaScript writes half a pair when it cuts a string short, and that should not cost a call its result.
+    text = _ESCAPE.sub(lambda escape: "\ufffd" if escape[1] else escape[0], data.decode(errors="replace"))
+    if message := _well_formed(text):
+        return message
     with suppress(ValueError, RecursionError):
-        fields = json.loads(data.decode(errors="replace"))
+        fields = json.loads(text)
         if type(fields) is dict and "jsonrpc" in fields and "method" not in fields and type(fields.get("id")) is int:
-            return failure(fields["id"], INTERNAL_ERROR, "The server's reply is not well-formed JSON-RPC.")
+            return Message(id=fields["id"])
     return None
 
 
-def result_of(reply: Message) -> Params:
-    """A reply's result as an object, with exact numbers. Empty if it has none."""
-    with suppress(ValueError, RecursionError, msgspec.MsgspecError):
-        return _decode_result(reply.result)
-    return {}
-
-
-_decode_result = msgspec.json.Decoder(dict[str, Any], float_hook=Decimal).decode
+def _well_formed(data: bytes | str) -> Message | None:
+    try:
+        message = _decode(data)
+    except (ValueError, RecursionError, msgspec.MsgspecError):
+        return None
+    return message if message.method or (message.id is not UNSET and (message.result or message.error)) else None
 
 
 def answer(request_id: Id | UnsetType | None, result: Json) -> Message:

@@ -14,12 +14,14 @@ from shutgate.mcp import capabilities, messages
 from shutgate.mcp.backchannel import Backchannel
 from shutgate.mcp.calls import call_tool
 from shutgate.mcp.connection import Connection, forward
-from shutgate.mcp.entrance import NO_GRANT, has_business, stand_in
+from shutgate.mcp.entrance import HARMLESS, has_business, stand_in
 from shutgate.mcp.exchange import Exchange, refuse
 from shutgate.mcp.features import FEATURES, reached
-from shutgate.mcp.lists import LISTS, empty_page, filter_page, private
-from shutgate.mcp.messages import Id, Message, Sink, Unreadable, answer, failure, refusal, result_of
-from shutgate.mcp.upstream import UpstreamError
+from shutgate.mcp.link import Link
+from shutgate.mcp.lists import filter_page, private
+from shutgate.mcp.messages import Id, Message, Sink, Unreadable, answer, failure, refusal
+from shutgate.mcp.pages import LISTS
+from shutgate.mcp.upstream import UpstreamError, result_of
 from shutgate.policy.model import TOP, Server
 from shutgate.text import mention
 
@@ -27,7 +29,7 @@ MOST_IN_FLIGHT = 4096
 WITHDRAWN = "withdrawn"  # the message of a cancellation that the client asked for, and wants no reply to
 
 _GREETINGS = ("initialize", "server/discover")
-_HARMLESS = ("ping", "logging/setLevel")
+_UNJUDGED = {*_GREETINGS, *LISTS, *HARMLESS}
 _CLIENT_NOTIFICATIONS = ("notifications/initialized", "notifications/progress", "notifications/roots/list_changed")
 
 
@@ -84,29 +86,34 @@ class Relay:
         await self.backchannel.close()
 
     async def _serve(self, exchange: Exchange) -> Message:
-        method = str(exchange.request.method)
-        if method in LISTS:
-            return await self._list(exchange, method)
+        """Any request but a call."""
+        request, method = exchange.request, str(exchange.request.method)
         if method in FEATURES:
-            return await self._feature(exchange, method)
-        if method not in (*_GREETINGS, *_HARMLESS):
+            if objection := await self._judge_features(exchange, method):
+                return objection
+        elif method not in _UNJUDGED:
             problem = f"Shutgate does not relay {mention(method, 'this method')}."
             return await self._malformed(exchange, problem, messages.METHOD_NOT_FOUND)
+        # A client that gets no answer to its ping leaves, and would not see the policy mended.
+        if (invalid := (await self.keeper.aedition()).invalid) and method != "ping":
+            return refusal(request, invalid.decision)
+        link = await self._link_for(exchange.context)
         if method in _GREETINGS:
-            return await self._greet(exchange)
-        return await self._forward(exchange) if await self._has_business(exchange) else stand_in(exchange.request)
+            return await self._greet(exchange, link)
+        if link is None:
+            return stand_in(request)
+        reply = await forward(link, exchange, request.fields)
+        if method in LISTS:
+            return await filter_page(self.keeper, exchange.context, self.connection, LISTS[method], reply)
+        return await self._vet(exchange, reply) if method in FEATURES and reply.result else reply
 
-    async def _has_business(self, exchange: Exchange) -> bool:
+    async def _link_for(self, context: RunContext) -> Link | None:
         await self.keeper.aedition()
-        return has_business(self.keeper, exchange.context, self.name)
+        return await self.connection.ready() if has_business(self.keeper, context, self.name) else None
 
-    async def _forward(self, exchange: Exchange) -> Message:
-        return await forward(await self.connection.ready(), exchange, exchange.request.arguments)
-
-    async def _greet(self, exchange: Exchange) -> Message:
-        link = await self.connection.ready() if await self._has_business(exchange) else None
+    async def _greet(self, exchange: Exchange, link: Link | None) -> Message:
         request, server = exchange.request, link.server if link else Server(at=TOP)
-        params, offered = request.arguments, request.arguments.get("capabilities")
+        params, offered = request.fields, request.fields.get("capabilities")
         if offered:
             params = {**params, "capabilities": capabilities.of_client(offered, server)}
         reply = await forward(link, exchange, params) if link else stand_in(request)
@@ -119,34 +126,21 @@ class Relay:
                 able["tools"]["listChanged"] = True  # with the policy, if not with the server
         return answer(reply.id, private({**result, "capabilities": able}))
 
-    async def _list(self, exchange: Exchange, method: str) -> Message:
-        if invalid := (await self.keeper.aedition()).invalid:
-            return refusal(exchange.request, invalid.decision)
-        if not await self._has_business(exchange):
-            return answer(exchange.request.id, empty_page(method, exchange.request.modern))
-        reply = await self._forward(exchange)
-        if reply.error:
-            return Message(id=reply.id, error=reply.error)
-        edition, catalogue = await self.keeper.aedition(), self.connection.catalogue
-        page = await filter_page(self.keeper, edition, exchange.context, self.name, catalogue, method, result_of(reply))
-        return answer(reply.id, page)
-
-    async def _feature(self, exchange: Exchange, method: str) -> Message:
-        request = exchange.request
-        wanted = reached(method, request.arguments)
+    async def _judge_features(self, exchange: Exchange, method: str) -> Message | None:
+        """The refusal, unless the gate allows every resource and prompt that the request reaches."""
+        wanted = reached(method, exchange.request.fields)
         if wanted is None:
             return await self._malformed(exchange, f"The params are not those of `{method}`.", messages.INVALID_PARAMS)
-        if not wanted and not await self._has_business(exchange):
-            return failure(request.id, messages.REFUSED, NO_GRANT)
         for feature, name in wanted:
             call = await self.keeper.aadmit(exchange.context, f"{self.name}.{feature}", {"name": name}, feature=True)
             if call.decision.outcome != "allow":
-                return refusal(request, call.decision)
-        reply = await self._forward(exchange)
-        if not (result := result_of(reply)):
-            return reply
+                return refusal(exchange.request, call.decision)
+        return None
+
+    async def _vet(self, exchange: Exchange, reply: Message) -> Message:
+        result = result_of(reply)
         if type(meta := result.get("_meta")) is dict and messages.SUBSCRIPTION_KEY in meta:
-            meta[messages.SUBSCRIPTION_KEY] = request.id
+            meta[messages.SUBSCRIPTION_KEY] = reply.id
         return await self.backchannel.vet_input_requests(exchange, result) or answer(reply.id, private(result))
 
     async def _malformed(self, exchange: Exchange, problem: str, code: int = messages.INVALID_REQUEST) -> Message:
@@ -156,12 +150,12 @@ class Relay:
         message = exchange.request
         if message.method == "notifications/cancelled":
             for task, request_id in self._in_flight.items():
-                if self.push and request_id == message.arguments.get("requestId"):
+                if self.push and request_id == message.fields.get("requestId"):
                     task.cancel(WITHDRAWN)
         elif message.method in _CLIENT_NOTIFICATIONS:
             with suppress(UpstreamError):  # the next request reports it
-                if await self._has_business(exchange):
-                    (await self.connection.ready()).send(message)
+                if link := await self._link_for(exchange.context):
+                    link.send(message)
         elif not str(message.method).startswith("notifications/"):
             return await self._malformed(exchange, "A request needs an `id`.")
         return None

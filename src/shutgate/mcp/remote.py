@@ -1,6 +1,7 @@
 """A server reached over Streamable HTTP, in whichever protocol each message is written."""
 
 import asyncio
+import os
 import re
 from collections.abc import Coroutine, Mapping
 from contextlib import suppress
@@ -10,8 +11,8 @@ import msgspec
 from msgspec import UNSET, Struct
 
 from shutgate.mcp.headers import SESSION, VERSION, mirror
-from shutgate.mcp.messages import MAX_SERVER_BYTES, Message, Params, from_server, result_of
-from shutgate.mcp.upstream import Listener, UpstreamError, resolve
+from shutgate.mcp.messages import MAX_SERVER_BYTES, Message, Params, from_server
+from shutgate.mcp.upstream import Listener, UpstreamError, resolve, result_of
 from shutgate.policy.model import Server
 from shutgate.policy.secrets import Secret
 from shutgate.transport.events import EventParser, EventTooLarge
@@ -57,10 +58,14 @@ class Remote:
         self._initialized: asyncio.Task[None] | None = None
 
     async def reach(self) -> None:
-        await self._credentials()
         try:
-            await self._pool.reach()
-        except NoConnection as error:
+            if SESSION in self._session:  # which may have ended while a call waited for its approval
+                async with asyncio.timeout(_NOTICE_SECONDS):
+                    await self._post(Message(id=os.urandom(8).hex(), method="ping"), {}, None, self._initialized)
+            else:
+                await self._credentials()
+                await self._pool.reach()
+        except _FAILURES as error:
             raise UpstreamError(self._describe(error)) from None
 
     def send(self, message: Message, headers: Mapping[str, str] | None = None) -> None:
@@ -69,7 +74,7 @@ class Remote:
             self._requests[message.id] = task, message.modern
             return
         if message.method == "notifications/cancelled":
-            running, stateless = self._requests.pop(message.arguments["requestId"], (None, True))
+            running, stateless = self._requests.pop(message.fields["requestId"], (None, True))
             if running:
                 running.cancel()
             if stateless:
@@ -195,9 +200,9 @@ class Remote:
         if message.method is UNSET and place.during is not None:
             if message.id != place.during and not message.error:
                 return  # a stream answers its own request and no other
-            message.id, place.answered = place.during, True
             if greeting and type(version := result_of(message).get("protocolVersion")) is str:
                 self._session = {**self._session, VERSION: version}
+            message.id, place.answered = place.during, True
         self._listener.received(message, place.during)
 
     async def _refusal(self, reply: Reply, place: _Place) -> Message:

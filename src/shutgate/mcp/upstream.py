@@ -1,15 +1,22 @@
 """What the relay needs of a connection to a server, whatever carries it."""
 
 from collections.abc import Mapping
-from typing import Protocol
+from decimal import Decimal
+from typing import Any, Protocol
 
-from shutgate.mcp.messages import Message
+import msgspec
+
+from shutgate.mcp.messages import Message, Params
 from shutgate.policy.model import Server
 from shutgate.policy.secrets import Secret, SecretMissing
 
+ILL_FORMED = "The server's reply is not well-formed JSON-RPC."
+
+_decode_result = msgspec.json.Decoder(dict[str, Any], float_hook=Decimal).decode
+
 
 class UpstreamError(Exception):
-    """The server cannot be reached, has died or is silent. The message is fit for the client."""
+    """The server cannot be reached, has died, is silent or makes no sense. The message is fit for the client."""
 
 
 class Listener(Protocol):
@@ -28,7 +35,7 @@ class Upstream(Protocol):
         """Does not wait. Failures go to the listener. `headers` mirror arguments, where the transport has any."""
 
     async def reach(self) -> None:
-        """Raises UpstreamError if a request could not even be sent."""
+        """Raises UpstreamError if a request could not even be sent. A session that has ended is reported as lost."""
 
     async def close(self) -> None: ...
 
@@ -41,6 +48,14 @@ async def connect(name: str, server: Server, folder: str, listener: Listener) ->
     from shutgate.mcp.child import Child
 
     return await Child.start(name, server, folder, listener)
+
+
+def result_of(reply: Message) -> Params:
+    """With exact numbers, and empty for an error. Raises UpstreamError, so that nothing passes unread."""
+    try:
+        return _decode_result(str(reply.result, errors="replace")) if reply.result else {}
+    except (ValueError, ArithmeticError, RecursionError, msgspec.MsgspecError):
+        raise UpstreamError(ILL_FORMED) from None
 
 
 def resolve(name: str, settings: Mapping[str, str | Secret]) -> dict[str, str]:

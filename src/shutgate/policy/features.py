@@ -6,6 +6,7 @@ from shutgate.policy.model import Server
 
 SAMPLING = "sampling/createMessage"
 KEYS = {"resources/read": "resources", "prompts/get": "prompts", SAMPLING: "sampling"}
+NO_GRANT = "The policy grants this caller nothing on this server."
 
 
 def opens(server: Server, feature: str, name: object) -> bool:

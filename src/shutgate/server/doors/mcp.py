@@ -7,14 +7,15 @@ from msgspec import UNSET
 
 from shutgate.gate.context import RunContext
 from shutgate.mcp import messages
-from shutgate.mcp.entrance import NO_GRANT, has_business, turn_away
+from shutgate.mcp.entrance import has_business, turn_away
 from shutgate.mcp.exchange import Exchange, refuse
-from shutgate.mcp.headers import HANDSHAKE_VERSIONS, SESSION, VERSION, check_mirror
-from shutgate.mcp.messages import Message, Unreadable, failure, from_client
+from shutgate.mcp.headers import SESSION, VERSION, check_mirror
+from shutgate.mcp.messages import HANDSHAKE_VERSIONS, Message, Unreadable, failure, from_client
 from shutgate.mcp.relay import WITHDRAWN
+from shutgate.policy.features import NO_GRANT
 from shutgate.server.door import Door, Worker
 from shutgate.server.mcp.handover import Handover
-from shutgate.server.mcp.sessions import IDLE_SECONDS, Session, Sessions, owner
+from shutgate.server.mcp.sessions import IDLE_SECONDS, Session, Sessions
 from shutgate.server.mcp.stream import Stream
 from shutgate.server.request import JSON, MOST_CALL_BYTES, Rejection, Request
 from shutgate.text import mention
@@ -37,7 +38,7 @@ class Mcp(Door):
     def __init__(self, worker: Worker) -> None:
         super().__init__(worker)
         self._sessions = Sessions(worker)
-        self._hand_over = Handover(worker.site)
+        self._hand_over = Handover(worker)
         self._edition = worker.keeper.watch.edition
         self._draining = False
 
@@ -50,9 +51,11 @@ class Mcp(Door):
         sent = {k.decode(): v.decode("latin-1") for k, v in request.headers.items() if k[:4] == b"mcp-"}
         context, session = sign_in.run(request, agent), None
         if SESSION in sent and not _names_stateless(sent):
-            number = owner(sent[SESSION])
-            if number not in (None, self.worker.number) and await self._hand_over(request, number or 0, server):
-                return None
+            try:
+                if await self._hand_over(request, sent[SESSION], server):
+                    return None
+            except Rejection as rejection:
+                return await self._refuse(request, server, context, rejection)
             session = self._sessions.find(server, context.caller, sent[SESSION])
             context = sign_in.run(request, agent, session.run_id)
         if request.method == "POST" or session is None:
@@ -81,9 +84,7 @@ class Mcp(Door):
             if stateless := _names_stateless(sent) or message.modern:
                 _check_stateless(message, sent, session)
         except (Unreadable, Rejection) as error:
-            problem = error if isinstance(error, Unreadable) else Unreadable(error.message)
-            status = error.status if isinstance(error, Rejection) else _STATELESS_STATUS.get(problem.code, 400)
-            return await Stream(request).end(await refuse(keeper, server, context, problem, message), status)
+            return await self._refuse(request, server, context, error, message)
         if session is None:
             # A caller that the policy refuses whatever it asks must not start a server, nor take another's place.
             if context.invalid or context.access(keeper.watch.edition.policy).refusal:
@@ -101,6 +102,20 @@ class Mcp(Door):
         code = reply.error.get("code") if stateless and reply and reply.error else None
         status, link = _STATELESS_STATUS.get(code, 200) if type(code) is int else 200, session.relay.connection.link
         return await stream.end(reply, status, as_events=link is not None and link.streams)
+
+    async def _refuse(
+        self,
+        request: Request,
+        server: str,
+        context: RunContext,
+        error: Unreadable | Rejection,
+        message: Message | None = None,
+    ) -> None:
+        if isinstance(error, Rejection):
+            status, problem = error.status, Unreadable(error.message)
+        else:
+            status, problem = _STATELESS_STATUS.get(error.code, 400), error
+        await Stream(request).end(await refuse(self.worker.keeper, server, context, problem, message), status)
 
     async def _initialize(self, request: Request, server: str, context: RunContext, message: Message) -> None:
         session = self._sessions.begin(server, context)
@@ -183,8 +198,10 @@ class Mcp(Door):
         return context.caller == session.caller and self._may_listen(context, session)
 
     def _may_listen(self, context: RunContext, session: Session) -> bool:
-        """A session that has never reached its server can hear only of the policy, and so of its first grant."""
-        return session.relay.connection.link is None or has_business(self.worker.keeper, context, session.relay.name)
+        """A session hears only of the policy while that is invalid, or if it has never reached its server."""
+        keeper, relay = self.worker.keeper, session.relay
+        of_policy_only = keeper.watch.edition.invalid is not None or relay.connection.link is None
+        return of_policy_only or has_business(keeper, context, relay.name)
 
     def drain(self) -> None:
         self._draining = True

@@ -2,8 +2,9 @@
 
 import asyncio
 
+from shutgate.server.door import Worker
+from shutgate.server.mcp.sessions import owner
 from shutgate.server.request import MOST_CALL_BYTES, Request
-from shutgate.server.site import Site
 from shutgate.transport.exchange import Broken, NoConnection
 from shutgate.transport.pool import Pool
 
@@ -11,13 +12,15 @@ _OF_THE_HOP = (b"connection", b"content-length", b"transfer-encoding", b"expect"
 
 
 class Handover:
-    def __init__(self, site: Site) -> None:
-        self._site = site
+    def __init__(self, worker: Worker) -> None:
+        self._site = worker.site
+        self._own_number = worker.number
         self._pools: dict[tuple[int, str], Pool] = {}
 
-    async def __call__(self, request: Request, number: int, server: str) -> bool:
-        """False if that worker is gone. It signs the caller in again, so it need not trust this one."""
-        if number >= self._site.workers:
+    async def __call__(self, request: Request, session_id: str, server: str) -> bool:
+        """False if no other worker holds it. That one signs the caller in again, so it need not trust this one."""
+        number = owner(session_id)
+        if number is None or number == self._own_number or number >= self._site.workers:
             return False
         if (number, server) not in self._pools:
             self._pools[number, server] = Pool(f"http://localhost/mcp/{server}", self._site.socket_path(number))
