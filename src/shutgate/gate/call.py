@@ -8,6 +8,7 @@ from msgspec.structs import replace
 
 from shutgate import approvals, blocks, limits
 from shutgate.audit.records import Record, append
+from shutgate.gate.case import BEFORE_BLOCKS, Case
 from shutgate.gate.context import RunContext
 from shutgate.gate.edition import Edition
 from shutgate.limits.counters import StoredCounters
@@ -18,14 +19,12 @@ from shutgate.policy.decision import Decision, deny
 from shutgate.policy.lock import UNCOMPARED
 from shutgate.policy.permits import Option, Verdict, refuse
 from shutgate.policy.values import Arguments, canonical
-from shutgate.store import Receipt, Transaction, facts
+from shutgate.store import Transaction, facts
 from shutgate.text import format_time
 
 if TYPE_CHECKING:
     from shutgate.gate.keeper import Keeper
 
-UNDECIDED = deny("audit_unavailable", "The call has not been decided.")
-BEFORE_BLOCKS = ("policy_invalid", "invalid_request")
 _RESUMABLE_SECONDS = 3600
 
 
@@ -40,37 +39,15 @@ class Particulars(TypedDict, total=False):
     feature: bool  # what is called is an MCP server's resource, prompt or sampling
 
 
-class Call:
+class Call(Case):
     """Run the tool with `args`, and only if `decision.outcome` is `allow`. The keeper makes these and commits them."""
 
-    decision = UNDECIDED
-    resumed = False
-    _reserved: Sequence[limits.Reserved] = ()
-    _marks: Sequence[bytes] = ()
-
-    def __init__(
-        self,
-        keeper: "Keeper",
-        context: RunContext,
-        tool: str,
-        args: object,
-        fingerprint: str | None = None,
-        resume: str | None = None,
-        or_afresh: bool = False,
-        problem: str | None = None,
-        unsent: str | None = None,
-        feature: bool = False,
-    ) -> None:
-        self.keeper = keeper
-        self.context = context
+    def __init__(self, keeper: "Keeper", context: RunContext, tool: str, args: object, about: Particulars) -> None:
+        Case.__init__(self, keeper, context, about.get("problem"))
         self.tool: str = tool if type(tool) is str else plain_text(tool)
-        self.started = keeper.store.now()
-        self._fingerprint = fingerprint
-        self._resume = resume
-        self._or_afresh = or_afresh
-        self._unsent = None if unsent is None else deny("server_unavailable", unsent)
-        self._feature = feature
-        self._unusable = context.invalid if problem is None else refuse("invalid_request", problem)
+        self.resumed = False
+        self._about = about
+        self._reserved: Sequence[limits.Reserved] = ()
         self.args: dict[str, Any]  # the private copy, in the caller's own types
         self.plain: Arguments  # the same copy as JSON values
         try:
@@ -85,22 +62,23 @@ class Call:
         return waiting and any(USER in (option.permit.grant.approvers or ()) for option in self._verdict.options)
 
     def judge(self, edition: Edition, now: float) -> None:
-        """All that needs no store, done before the transaction so that it holds nobody up."""
         context, policy, tool, redactor = self.context, edition.policy, self.tool, self.keeper.redactor
         self.edition = edition
         access = self.access = context.access(policy)
         self._claim = None
+        self._marks: Sequence[bytes] = ()
+        about, plain = self._about, self.plain
         try:
             verdict = (
                 edition.invalid
                 or self._unusable
-                or (self._feature and policy.decide_feature(tool, access, self.plain, now))
-                or policy.decide(tool, access, self.plain, now, context.incident, context.scopes, self._fingerprint)
+                or (about.get("feature") and policy.decide_feature(tool, access, plain, now))
+                or policy.decide(tool, access, plain, now, context.incident, context.scopes, about.get("fingerprint"))
             )
             if verdict.options and (edition.brakes.in_use or context.scopes):
-                self._claim = edition.brakes.claim(verdict, access, context.id, self.plain)
-                self._marks = edition.brakes.marks(tool, access, context.id, self.plain, context.scopes)
-            self._kept = redactor.arguments(self.plain, verdict, access)
+                self._claim = edition.brakes.claim(verdict, access, context.id, plain)
+                self._marks = edition.brakes.marks(tool, access, context.id, plain, context.scopes)
+            self._kept = redactor.arguments(plain, verdict, access)
         except Exception as error:  # an error must end in a recorded refusal
             verdict = refuse("invalid_request", f"The call could not be judged ({type(error).__name__}).")
             self._kept = {}
@@ -108,25 +86,7 @@ class Call:
         self.name = tool if verdict.permit else redactor.name(tool, policy)
         self.durable = bool(verdict.options) and tool in policy.writes
 
-    def commit(self, tx: Transaction) -> Decision:
-        """The call's one transaction."""
-        if not self.edition.announced:
-            self.edition.announce(tx)
-        decision = self._decide(tx)
-        record, denied = self._record("decision"), decision.outcome == "deny"
-        record.outcome, record.reason, record.rule = decision.outcome, decision.reason, decision.rule
-        record.approval_id, record.args = decision.approval_id, self._kept
-        if denied:
-            record.detail = decision.detail
-        self._receipt: Receipt = append(tx, record)
-        if denied:
-            self.keeper.count_denial(tx, self.edition, self.access, self.name, decision)
-            if decision.reason == "tool_changed" and self._fingerprint != UNCOMPARED:
-                alert_changed(tx, self.edition, self.tool, self._fingerprint or "")
-        return decision
-
     def _decide(self, tx: Transaction) -> Decision:
-        """Carries on from the file's verdict, in the order of the reasons."""
         verdict, claim = self._verdict, self._claim
         if (in_force := blocks.current(tx)) and verdict.decision.reason not in BEFORE_BLOCKS:
             write = self.tool in self.edition.policy.writes
@@ -134,7 +94,8 @@ class Call:
                 return block.denial()
         if not verdict.options:
             return verdict.decision
-        if self._resume is not None and (continued := self._continue(tx)) is not None:
+        about = self._about
+        if about and about.get("resume") is not None and (continued := self._continue(tx)) is not None:
             return continued
         options: Sequence[Option] = verdict.options
         if claim:
@@ -142,8 +103,8 @@ class Call:
             if isinstance(left, Decision):
                 return left
             options = left
-        if self._unsent is not None:
-            return self._unsent
+        if about and (unsent := about.get("unsent")) is not None:
+            return deny("server_unavailable", unsent)
         option, decision = options[0], options[0].decision
         if decision.outcome == "approval_required":
             option, decision = self._consult_approvals(tx, options)
@@ -191,9 +152,9 @@ class Call:
 
     def _continue(self, tx: Transaction) -> Decision | None:
         """A paused call goes on once, if the policy still permits it. It has been counted and approved already."""
-        if self._unsent is not None:
-            return self._unsent
-        key, option = self._key(self._resume), self._verdict.options[0]
+        if (unsent := self._about.get("unsent")) is not None:
+            return deny("server_unavailable", unsent)
+        key, option = self._key(self._about["resume"]), self._verdict.options[0]
         tx.lock(key)
         rows = tx.rows("SELECT approval_id FROM resumptions WHERE key = ? AND expires > ?", (key, tx.now))
         automatic = option.decision.outcome == "allow"
@@ -202,9 +163,14 @@ class Call:
             tx.execute_many("DELETE FROM resumptions WHERE key = ?", [(key,)])
         if self.resumed:
             return option.decision if automatic else _approved(option, rows[0][0])
-        if self._or_afresh:
+        if self._about.get("or_afresh"):
             return None
         return deny("invalid_request", "This does not continue a call that is waiting; make the call afresh.")
+
+    def _denied(self, tx: Transaction, decision: Decision) -> None:
+        Case._denied(self, tx, decision)
+        if decision.reason == "tool_changed" and (fingerprint := self._about["fingerprint"]) != UNCOMPARED:
+            alert_changed(tx, self.edition, self.tool, fingerprint or "")
 
     def commit_pause(self, tx: Transaction, token: str) -> None:
         row = (self._key(token), tx.now + _RESUMABLE_SECONDS, self.decision.approval_id)
@@ -230,9 +196,12 @@ class Call:
 
     def _record(self, event: str) -> Record:
         stamp, who = self.edition.stamp, self.access
-        return Record(
+        record = Record(
             None, event, stamp.policy, stamp.commit, self.context.id, who.agent, who.tenant, who.user, self.name
         )
+        if event == "decision":
+            record.args = self._kept
+        return record
 
 
 def alert_changed(tx: Transaction, edition: Edition, tool: str, fingerprint: str) -> None:

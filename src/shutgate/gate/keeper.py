@@ -5,7 +5,7 @@ import time
 import weakref
 from collections.abc import Callable
 from contextlib import suppress
-from typing import Protocol, Unpack
+from typing import Unpack
 
 from shutgate import approvals
 from shutgate.alerts import warn
@@ -13,12 +13,12 @@ from shutgate.alerts.spikes import Spikes
 from shutgate.audit.redaction import Redactor
 from shutgate.gate import holds
 from shutgate.gate.call import Call, Particulars, alert_changed
+from shutgate.gate.case import Case
 from shutgate.gate.chores import Chores
 from shutgate.gate.context import RunContext
 from shutgate.gate.desk import Desk, store_location
 from shutgate.gate.edition import Edition
 from shutgate.gate.watch import Watch
-from shutgate.policy.access import Access
 from shutgate.policy.decision import Decision, deny
 from shutgate.policy.evaluator import Policy
 from shutgate.policy.source import Source
@@ -26,17 +26,6 @@ from shutgate.store import Store, StoreError, Transaction
 
 _POLL_SECONDS = 0.1
 _WARN_EVERY_SECONDS = 10.0
-
-
-class Decided(Protocol):
-    """What an observer is shown of a tool call or a model call."""
-
-    name: str  # the tool or route as the log has it
-    context: RunContext
-    access: Access
-    edition: Edition
-    decision: Decision
-    started: float  # by the store's clock
 
 
 class Keeper:
@@ -55,8 +44,8 @@ class Keeper:
         except BaseException:
             self.store.close()
             raise
-        self.observers: list[Callable[[Decided], None]] = []
-        self._spikes = Spikes()
+        self.observers: list[Callable[[Case], None]] = []
+        self.spikes = Spikes()
         self._warned = -_WARN_EVERY_SECONDS
         self.close = weakref.finalize(self, self._chores.stop)
 
@@ -84,8 +73,8 @@ class Keeper:
 
     def admit(self, context: RunContext, tool: str, args: object = None, **particulars: Unpack[Particulars]) -> Call:
         """Decides and records a call. An allow has used up its limits and its approval."""
-        call = Call(self, context, tool, args, **particulars)
-        self._decide(call, call.started)
+        call = Call(self, context, tool, args, particulars)
+        self.decide(call, call.started)
         if context.wait_seconds:
             deadline = time.monotonic() + context.wait_seconds
             while pause := _pause(call, deadline):
@@ -93,14 +82,14 @@ class Keeper:
                 if (state := self._approval_state(call)) == "expired":
                     break
                 if state != "pending":
-                    self._decide(call, self.store.now())
+                    self.decide(call, self.store.now())
         return call
 
     async def aadmit(
         self, context: RunContext, tool: str, args: object = None, **particulars: Unpack[Particulars]
     ) -> Call:
-        call = Call(self, context, tool, args, **particulars)
-        await self._adecide(call)
+        call = Call(self, context, tool, args, particulars)
+        await self.adecide(call)
         if context.wait_seconds:
             import asyncio
 
@@ -110,7 +99,7 @@ class Keeper:
                 if (state := await asyncio.to_thread(self._approval_state, call)) == "expired":
                     break
                 if state != "pending":
-                    await self._adecide(call)
+                    await self.adecide(call)
         return call
 
     def finish(self, call: Call, ok: bool | None, error: str | None = None) -> None:
@@ -119,17 +108,17 @@ class Keeper:
         `ok` is None when nobody knows, as after a cancellation: that is an error which gives nothing back to limits.
         The tool has run by now, so a failure to record it is a warning and does not hide the tool's result.
         """
-        self._note(lambda tx: call.commit_result(tx, ok, error))
+        self.note(lambda tx: call.commit_result(tx, ok, error))
 
     async def afinish(self, call: Call, ok: bool | None, error: str | None = None) -> None:
-        await self._anote(lambda tx: call.commit_result(tx, ok, error))
+        await self.anote(lambda tx: call.commit_result(tx, ok, error))
 
     def pause(self, call: Call, token: str) -> None:
         """In place of `finish`, when the tool has asked something. One repeat with `resume=token` may go on."""
-        self._note(lambda tx: call.commit_pause(tx, token))
+        self.note(lambda tx: call.commit_pause(tx, token))
 
     async def apause(self, call: Call, token: str) -> None:
-        await self._anote(lambda tx: call.commit_pause(tx, token))
+        await self.anote(lambda tx: call.commit_pause(tx, token))
 
     async def areport_changed(self, fingerprints: dict[str, str]) -> None:
         """Raises the alert for locked tools that a server now lists differently, before anyone calls them."""
@@ -139,13 +128,7 @@ class Keeper:
             for tool, fingerprint in sorted(fingerprints.items()):
                 alert_changed(tx, edition, tool, fingerprint)
 
-        await self._anote(report)
-
-    def count_denial(self, tx: Transaction, edition: Edition, access: Access, name: str, decision: Decision) -> None:
-        # Names that the policy does not list are counted together, or changing name would hide a spike.
-        agents = edition.policy.rules.agents
-        agent = access.agent if access.agent and (agents is None or access.agent in agents) else ""
-        self._spikes.count(tx, edition.alarm, agent, name, decision.reason)
+        await self.anote(report)
 
     def unavailable(self, error: Exception) -> Decision:
         """The refusal for a call that could not be recorded. The cause goes to the operator, not the caller."""
@@ -154,36 +137,37 @@ class Keeper:
             warn(f"Records cannot be written. {error if isinstance(error, StoreError) else type(error).__name__}")
         return deny("audit_unavailable", "The call could not be recorded, so it was not made; try again later.")
 
-    def observe(self, decided: Decided) -> None:
+    def _observe(self, case: Case) -> None:
         for observer in self.observers:
             with suppress(Exception):  # watching must not change what happens
-                observer(decided)
+                observer(case)
 
-    def _decide(self, call: Call, now: float) -> None:
-        call.judge(self.edition(), now)
+    def decide(self, case: Case, now: float) -> None:
+        case.judge(self.edition(), now)
         try:
-            call.decision = self.store.write(call.commit, call.durable)
-        except Exception as error:  # nothing was recorded, so nothing may run
-            call.decision = self.unavailable(error)
+            case.decision = self.store.write(case.commit, case.durable)
+        except Exception as error:  # nothing was recorded, so nothing may happen
+            case.decision = self.unavailable(error)
         if self.observers:
-            self.observe(call)
+            self._observe(case)
 
-    async def _adecide(self, call: Call) -> None:
-        call.judge(await self.aedition(), self.store.now())
+    async def adecide(self, case: Case) -> None:
+        case.judge(await self.aedition(), self.store.now())
         try:
-            call.decision = await self.store.awrite(call.commit, call.durable)
-        except Exception as error:  # nothing was recorded, so nothing may run
-            call.decision = self.unavailable(error)
+            case.decision = await self.store.awrite(case.commit, case.durable)
+        except Exception as error:  # nothing was recorded, so nothing may happen
+            case.decision = self.unavailable(error)
         if self.observers:
-            self.observe(call)
+            self._observe(case)
 
-    def _note(self, work: Callable[[Transaction], None]) -> None:
+    def note(self, work: Callable[[Transaction], object]) -> None:
+        """Records what has already happened, so a failure is only a warning."""
         try:
             self.store.write(work)
         except StoreError as failure:
             self.unavailable(failure)
 
-    async def _anote(self, work: Callable[[Transaction], None]) -> None:
+    async def anote(self, work: Callable[[Transaction], object]) -> None:
         try:
             await self.store.awrite(work, keep=True)
         except StoreError as failure:

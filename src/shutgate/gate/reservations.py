@@ -17,7 +17,7 @@ from shutgate.limits.counters import StoredCounters
 from shutgate.policy import plans
 from shutgate.policy.decision import Decision, deny
 from shutgate.policy.permits import Verdict
-from shutgate.store import StoreError, Transaction
+from shutgate.store import Transaction
 from shutgate.text import format_time
 
 TTL_SECONDS = 3600
@@ -73,7 +73,7 @@ class Job(Routed):
 
     def rehearse(self) -> Decision:
         """What `admit` would decide, for a blocking job. Nothing is recorded or held."""
-        self._prepare(self.keeper.edition())
+        self.judge(self.keeper.edition(), self.started)
 
         def decide_and_undo(tx: Transaction) -> None:
             raise _Rehearsed(self._decide(tx))
@@ -87,10 +87,7 @@ class Job(Routed):
     async def release(self, blocking: bool) -> None:
         self.blocking = blocking
         leases.drop(self.id)
-        try:
-            await self._write(lambda tx: holds.release(tx, self._hold, "released"), keep=True)
-        except StoreError as failure:
-            self.keeper.unavailable(failure)
+        await self._note(lambda tx: holds.release(tx, self._hold, "released"))
 
     def _judge(self, edition: Edition, verdict: Verdict) -> Decision | None:
         policy, brakes, access = edition.policy, edition.brakes, self.access
@@ -143,12 +140,13 @@ class Job(Routed):
         book.add(self._hold, min(moment for moment in (leased, self.ends) if moment))
         return self._verdict.decision
 
-    def _recorded(self, tx: Transaction, decision: Decision) -> None:
-        super()._recorded(tx, decision)
+    def commit(self, tx: Transaction) -> Decision:
+        decision = super().commit(tx)
         if decision.outcome == "allow":
             data = {"reservation": self.id, "provider": self._hold.provider, "calls": self._calls}
             data |= {"reserved_usd": usd(self.nanousd), "until": self.ends and format_time(self.ends)}
             append(tx, holds.record(self.spender, "reserve", self.name, data))
+        return decision
 
 
 class _Rehearsed(Exception):

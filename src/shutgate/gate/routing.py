@@ -1,15 +1,14 @@
 """What a send and a reservation share: the checks on their route, and how a decision is committed."""
 
 from collections.abc import Callable
-from typing import TypeVar
 
 import msgspec
 
 from shutgate import blocks
-from shutgate.audit.records import append
+from shutgate.audit.records import Record
 from shutgate.blocks import Block
 from shutgate.gate import holds
-from shutgate.gate.call import BEFORE_BLOCKS, UNDECIDED
+from shutgate.gate.case import BEFORE_BLOCKS, Case
 from shutgate.gate.context import RunContext
 from shutgate.gate.edition import Edition
 from shutgate.gate.keeper import Keeper
@@ -17,10 +16,9 @@ from shutgate.ledger.book import Spender
 from shutgate.policy import plans
 from shutgate.policy.decision import Decision, deny
 from shutgate.policy.evaluator import Policy
-from shutgate.policy.permits import Verdict, refuse
+from shutgate.policy.permits import Verdict
 from shutgate.store import Transaction
 
-T = TypeVar("T")
 _encode = msgspec.json.Encoder().encode
 
 
@@ -35,18 +33,14 @@ def route_block(
     return blocks.find(in_force, now, provider=used.provider) if used else None
 
 
-class Routed:
+class Routed(Case):
     """With `blocking` its coroutines never suspend, so that one path serves callers with and without an event loop."""
 
     def __init__(self, keeper: Keeper, context: RunContext, asked: str, blocking: bool, problem: str | None) -> None:
-        self.keeper = keeper
-        self.context = context
+        super().__init__(keeper, context, problem)
         self.asked = asked
         self.blocking = blocking
-        self.decision = UNDECIDED
-        self.started = keeper.store.now()
         self.provider_blocked = False
-        self._unusable = context.invalid if problem is None else refuse("invalid_request", problem)
 
     @property
     def lacks_money(self) -> bool:
@@ -59,22 +53,17 @@ class Routed:
         return any(limit.measure == "usd" and policy.rule(limit.at) == self.decision.rule for limit in limits)
 
     async def admit(self) -> None:
-        """Decides and records. Go on only if `decision.outcome` is `allow`."""
-        keeper = self.keeper
-        self._prepare(keeper.edition() if self.blocking else await keeper.aedition())
-        try:
-            self.decision = await self._write(self._commit, durable=self._refusal is None)
-        except Exception as error:  # nothing was recorded, so nothing may be sent
-            self.decision = keeper.unavailable(error)
-        if keeper.observers:
-            keeper.observe(self)
+        if self.blocking:
+            self.keeper.decide(self, self.started)
+        else:
+            await self.keeper.adecide(self)
 
-    def _prepare(self, edition: Edition) -> None:
+    def judge(self, edition: Edition, now: float) -> None:
         self.edition = edition
         policy, context = edition.policy, self.context
         access = self.access = context.access(policy)
         self.spender = Spender(edition.stamp, context.id, access.agent, access.tenant, access.user)
-        self._verdict = edition.invalid or self._unusable or plans.granted(policy, self.asked, access, self.started)
+        self._verdict = edition.invalid or self._unusable or plans.granted(policy, self.asked, access, now)
         known = type(self.asked) is str and self.asked in policy.rules.routes
         self.name = self.asked if known else self.keeper.redactor.name(self.asked, policy)
         try:
@@ -82,6 +71,7 @@ class Routed:
         except Exception as error:  # an error must end in a recorded refusal
             detail = f"The request could not be judged ({type(error).__name__})."
             self._refusal = deny("invalid_request", detail)
+        self.durable = self._refusal is None
 
     def _judge(self, edition: Edition, verdict: Verdict) -> Decision | None:
         """All that needs no store, for a route that is granted. Returns a refusal, if there is one."""
@@ -91,21 +81,8 @@ class Routed:
         """Checks limits and the balance and, if they allow it, sets the money aside."""
         raise NotImplementedError
 
-    def _recorded(self, tx: Transaction, decision: Decision) -> None:
-        if decision.outcome == "deny":
-            self.keeper.count_denial(tx, self.edition, self.access, self.name, decision)
-
-    def _commit(self, tx: Transaction) -> Decision:
-        if not self.edition.announced:
-            self.edition.announce(tx)
-        decision = self._decide(tx)
-        record = holds.record(self.spender, "decision", self.name)
-        record.outcome, record.reason, record.rule = decision.outcome, decision.reason, decision.rule
-        if decision.outcome == "deny":
-            record.detail = decision.detail
-        self._receipt = append(tx, record)
-        self._recorded(tx, decision)
-        return decision
+    def _record(self, event: str) -> Record:
+        return holds.record(self.spender, event, self.name)
 
     def _decide(self, tx: Transaction) -> Decision:
         for refusal in (self._blocked(tx), self._refusal):
@@ -126,6 +103,8 @@ class Routed:
         who = self.spender
         return self.keeper.redactor.key(_encode((who.agent, who.tenant, who.user, who.run_id)))
 
-    async def _write(self, work: Callable[[Transaction], T], durable: bool = False, keep: bool = False) -> T:
-        store = self.keeper.store
-        return store.write(work, durable) if self.blocking else await store.awrite(work, durable, keep)
+    async def _note(self, work: Callable[[Transaction], object]) -> None:
+        if self.blocking:
+            self.keeper.note(work)
+        else:
+            await self.keeper.anote(work)

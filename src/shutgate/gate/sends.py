@@ -3,7 +3,6 @@
 import os
 import random
 from collections.abc import Sequence
-from contextlib import suppress
 from typing import Any, Literal
 
 from msgspec import Struct
@@ -27,7 +26,7 @@ from shutgate.policy.decision import Decision, deny
 from shutgate.policy.permits import Option, Verdict
 from shutgate.policy.prices import Tokens
 from shutgate.policy.requests import Request
-from shutgate.store import StoreError, Transaction, facts
+from shutgate.store import Transaction, facts
 
 StandbyReason = Literal["insufficient_balance", "provider_blocked", "out_of_credit", "no_connection", "server_error"]
 OUT_OF_CREDIT: StandbyReason = "out_of_credit"
@@ -176,11 +175,14 @@ class Send(Routed):
             return deny("invalid_request", "Another batch has sent this same line, and has not finished.")
         return options
 
-    def _recorded(self, tx: Transaction, decision: Decision) -> None:
+    def _denied(self, tx: Transaction, decision: Decision) -> None:
+        if not (self._standby and self._fallback(decision)):
+            super()._denied(tx, decision)
+
+    def commit(self, tx: Transaction) -> Decision:
+        decision = super().commit(tx)
         if decision.outcome != "allow":
-            if not (self._standby and self._fallback(decision)):
-                super()._recorded(tx, decision)
-            return
+            return decision
         data = self._destination()
         data["api"], data["attempt"] = self.request.api.name, self.attempt
         if self._worst_usd is not None:
@@ -190,6 +192,7 @@ class Send(Routed):
             message = f"Calls of `{self.asked}` are going to its standby `{self.name}` ({self.standby_reason})."
             self._alert(tx, "standby_used", message)
         tx.afterwards.append(self._committed)
+        return decision
 
     def _destination(self) -> dict[str, Any]:
         route, provider = self.plan.route, self.plan.provider
@@ -212,15 +215,11 @@ class Send(Routed):
     async def settle(self, ending: Ending) -> None:
         """Only the first call counts. If it cannot be recorded, the hold lapses and is charged in full."""
         if self._close(ending):
-            try:
-                await self._write(lambda tx: self._commit_result(tx, ending), keep=True)
-            except StoreError as failure:
-                self.keeper.unavailable(failure)
+            await self._note(lambda tx: self._commit_result(tx, ending))
 
     def _settle_now(self, ending: Ending) -> None:
         if self._close(ending):
-            with suppress(StoreError):
-                self.keeper.store.write(lambda tx: self._commit_result(tx, ending))
+            self.keeper.note(lambda tx: self._commit_result(tx, ending))
 
     def _close(self, ending: Ending) -> bool:
         try:

@@ -5,7 +5,7 @@ import time
 from opentelemetry import trace
 
 from shutgate.gate.call import Call
-from shutgate.gate.keeper import Decided
+from shutgate.gate.case import Case
 from shutgate.library.gate import Gate
 
 
@@ -20,29 +20,29 @@ class _Spans:
     def __init__(self, tracer: trace.Tracer) -> None:
         self._tracer = tracer
 
-    def __call__(self, decided: Decided) -> None:
+    def __call__(self, case: Case) -> None:
         """Holds no argument, and not the decision's detail, which may name one."""
-        decision, who, name = decided.decision, decided.access, decided.name
-        if isinstance(decided, Call):
+        decision, who, name = case.decision, case.access, case.name
+        if isinstance(case, Call):
             title, called = "execute_tool", {"gen_ai.operation.name": "execute_tool", "gen_ai.tool.name": name}
         else:
             title, called = "route", {"gen_ai.request.model": name}
         attributes = called | {
             "gen_ai.agent.name": who.agent,
             "shutgate.tenant": who.tenant,
-            "shutgate.run.id": decided.context.id,
+            "shutgate.run.id": case.context.id,
             "shutgate.outcome": decision.outcome,
             "shutgate.reason": decision.reason,
             "shutgate.rule": decision.rule,
             "shutgate.approval.id": decision.approval_id,
-            "shutgate.policy": decided.edition.stamp.policy,
+            "shutgate.policy": case.edition.stamp.policy,
             "error.type": decision.reason if decision.outcome == "deny" else None,
         }
         now = time.time_ns()
         span = self._tracer.start_span(
             f"{title} {name}",
             attributes={key: value for key, value in attributes.items() if value is not None},
-            start_time=min(now, int(decided.started * 1e9)),
+            start_time=min(now, int(case.started * 1e9)),
         )
         if decision.outcome == "deny":
             span.set_status(trace.StatusCode.ERROR, decision.reason)
