@@ -70,7 +70,6 @@ async def call_in_task(gate, ended):
 
 async def work(gate):
     ended = threading.Event()
-    gate.keeper.store.gathers = random.random() < 0.5
     threading.Thread(target=lambda: (os.read(0, 1), ended.set()), daemon=True).start()
     threads = [asyncio.to_thread(call_in_thread, gate, ended) for _ in range(2)]
     try:

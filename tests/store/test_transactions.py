@@ -3,6 +3,7 @@
 import asyncio
 import random
 import threading
+import time
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
@@ -93,8 +94,6 @@ def test_locks_taken_in_any_order_lose_no_update_and_refuse_nobody(stores):
 
 @pytest.mark.parametrize("durable", [True, False])
 def test_one_bad_job_in_a_group_fails_alone_and_none_runs_twice(stores, durable):
-    stores[0].gathers = True
-
     def work(tx, number):
         count(tx, "n")
         if number == 17:
@@ -124,9 +123,52 @@ def test_the_work_of_one_turn_of_a_loop_shares_a_commit_and_cancelled_work_is_dr
         await asyncio.wait(tasks)
 
     store, times = project.enter_context(Store(project.store)), []
-    store.gathers = True
     asyncio.run(turn())
     assert (len(times), len(set(times)), verify(store).records) == (4, 1, 5)
+
+
+def test_a_task_that_follows_itself_commits_without_yielding(project):
+    async def alone():
+        await store.awrite(look)
+        asyncio.get_running_loop().call_soon(order.append, "another turn")
+        await store.awrite(lambda tx: order.append("committed"))
+
+    store, order = project.enter_context(Store(project.store)), []
+    store.write(look)
+    for _ in range(3):  # past the first inline commits, which are left to a thread
+        order.clear()
+        asyncio.run(alone())
+    assert order == ["committed", "another turn"]
+
+
+def test_threads_that_wait_for_the_disk_share_a_commit_and_fail_alone(project):
+    def hold(tx):
+        holding.set()
+        assert go.wait(3)
+
+    def work(tx, number):
+        count(tx, "n")
+        if number == 3:
+            raise KeyError
+        tx.afterwards.append(lambda: store.write(lambda tx: count(tx, "followed")))
+        return tx.now
+
+    def crowd(numbers):
+        holding.clear()
+        go.clear()
+        with ThreadPoolExecutor(10) as pool:
+            pool.submit(store._new_committer().wait, hold, True)
+            assert holding.wait(3)
+            futures = [pool.submit(store.write, lambda tx, n=n: work(tx, n), n % 2 == 0) for n in numbers]
+            while store._committer._queue.qsize() < len(numbers):
+                time.sleep(0.001)
+            go.set()
+        return [future.exception() or future.result() for future in futures]
+
+    store, holding, go = project.enter_context(Store(project.store)), threading.Event(), threading.Event()
+    assert len(set(crowd(range(4, 12)))) == 1
+    assert [type(each) for each in crowd([2, 3, 4])] == [float, KeyError, float]
+    assert (facts.read(store, "n"), facts.read(store, "followed")) == ("10", "10")
 
 
 def test_a_draft_is_shared_saved_once_and_dropped(stores):

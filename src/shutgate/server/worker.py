@@ -13,7 +13,8 @@ from contextlib import contextmanager
 import uvicorn
 import uvloop
 
-from shutgate.gate.keeper import Decided, Keeper
+from shutgate.gate.case import Case
+from shutgate.gate.keeper import Keeper
 from shutgate.server.app import App, warn_of
 from shutgate.server.connection import Connection
 from shutgate.server.door import Door, Worker
@@ -42,11 +43,10 @@ async def _serve(
 ) -> None:
     counts, now = site.tally.row(number), keeper.store.now
 
-    def count(decided: Decided) -> None:
-        counts.decided(decided.decision, max(0.0, now() - decided.started))
+    def count(case: Case) -> None:
+        counts.decided(case.decision, max(0.0, now() - case.started))
 
     keeper.observers.append(count)
-    keeper.store.gathers = True
     worker = Worker(site, number, keeper, SignIn(keeper, counts))
     doors = [kind(worker) for kind in kinds]
     server = _Server(worker, doors, line)

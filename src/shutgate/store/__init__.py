@@ -53,7 +53,6 @@ class Store:
         self.location = self.database.location
         self.address = self.database.folder or os.fspath(location)  # to open it again; never to show
         self.now = self.database.now
-        self.gathers = False  # whether an event loop's inline writes share a commit: good for many callers at once
         self._create = create
         self._identity: Identity | None = None
         self._moving = moving
@@ -70,7 +69,14 @@ class Store:
         self.id, self.digest_key = identity.id, identity.digest_key
 
     def write(self, work: Callable[[Transaction], T], durable: bool = False) -> T:
-        """Runs `work` in one transaction. `durable` waits for the disk."""
+        """Runs `work` in one transaction. `durable` waits for the disk.
+
+        Threads that would take turns to wait for it, on the one connection, share their commits instead.
+        """
+        committer = self._committer
+        crowded = (committer and committer.busy) or (durable and self._writer.lock.locked())
+        if crowded and len(self._writers) == 1:
+            return (committer or self._new_committer()).wait(work, durable)  # type: ignore[no-any-return]
         return self._use(self._writer, work, _DURABLE if durable else _QUICK)
 
     async def awrite(self, work: Callable[[Transaction], T], durable: bool = False, keep: bool = False) -> T:
@@ -78,23 +84,21 @@ class Store:
 
         Work that has not started when its task is cancelled is dropped, unless `keep` is set.
         """
-        inline = not durable and self.database.folder
-        if inline and not self.gathers:
+        committer = self._committer or self._new_committer()
+        if committer.same_task_again() and not durable:
             try:
                 return self.write_inline(work)
             except Busy:
-                inline = False
-        if self._committer is None:
-            from shutgate.store.committer import Committer
+                pass
+        return await committer.gather(work, durable, keep)  # type: ignore[no-any-return]
 
-            self._committer = Committer(self)
-        queue = self._committer.gather if inline or (durable and self.gathers) else self._committer.submit
-        return await queue(work, durable, keep)  # type: ignore[no-any-return]
+    def write_alone(self, work: Callable[[Transaction], T], durable: bool) -> T:
+        return self._use(self._writer, work, _DURABLE if durable else _QUICK)
 
     def write_inline(self, work: Callable[[Transaction], T]) -> T:
         """Raises Busy where `write` would wait."""
         self._inline += 1
-        if self._writer.tx is None or self._inline % _UPKEEP_EVERY < 2:
+        if self.database.folder is None or self._writer.tx is None or self._inline % _UPKEEP_EVERY < 2:
             raise Busy("This commit may have to wait for the disk.")
         return self._use(self._writer, work, _INLINE)
 
@@ -134,6 +138,12 @@ class Store:
 
     def __exit__(self, *_: object) -> None:
         self.close()
+
+    def _new_committer(self) -> "Committer":
+        from shutgate.store.committer import Committer  # it needs asyncio, which is slow to import
+
+        self._committer = Committer(self)
+        return self._committer
 
     def _use(self, slot: _Slot, work: Callable[[Transaction], T], pace: Pace | None, patience: float = 0.0) -> T:
         """With no `pace`, the work gets the connection as it is, outside any transaction."""

@@ -1,6 +1,7 @@
-"""Commits for event loops: threads that each take whatever work has queued and commit it together."""
+"""Shared commits: threads that each take whatever work has queued, from event loops or other threads, at once."""
 
 import asyncio
+import concurrent.futures
 import threading
 from collections.abc import Callable
 from contextlib import suppress
@@ -14,13 +15,15 @@ if TYPE_CHECKING:
     from shutgate.store import Store
 
 _IDLE_SECONDS = 5.0
+_THREAD = "shutgate-committer"
+_Future = asyncio.Future[Any] | concurrent.futures.Future[Any]
 
 
 class _Job(NamedTuple):
     work: Callable[[Transaction], Any]
     durable: bool
     keep: bool
-    future: "asyncio.Future[Any]"
+    future: _Future
 
 
 class Committer:
@@ -31,6 +34,16 @@ class Committer:
         self._most_threads = max(1, store.database.writers // 2)  # the other connections are for callers' own threads
         self._threads = self._idle = 0
         self._gathered: dict[asyncio.AbstractEventLoop, list[_Job]] = {}
+        self._last_task = 0
+
+    @property
+    def busy(self) -> bool:
+        return self._idle < self._threads or not self._queue.empty()
+
+    def same_task_again(self) -> bool:
+        """A task that follows itself has nobody to share a commit with. After any other, more may well be ready."""
+        last, self._last_task = self._last_task, id(asyncio.current_task())
+        return last == self._last_task
 
     def gather(self, work: Callable[[Transaction], Any], durable: bool, keep: bool) -> "asyncio.Future[Any]":
         """The work of one turn of the event loop is committed together: on that loop, unless it would have to wait."""
@@ -56,15 +69,17 @@ class Committer:
         else:
             _answer([(job.future, result) for job, result in zip(jobs, results, strict=True)], None)
 
-    def submit(self, work: Callable[[Transaction], Any], durable: bool, keep: bool) -> "asyncio.Future[Any]":
-        future = asyncio.get_running_loop().create_future()
-        self._enqueue(_Job(work, durable, keep, future))
-        return future
+    def wait(self, work: Callable[[Transaction], Any], durable: bool) -> Any:
+        if threading.current_thread().name == _THREAD:  # work that follows a commit must not wait for its own thread
+            return self._store.write_alone(work, durable)
+        future: concurrent.futures.Future[Any] = concurrent.futures.Future()
+        self._enqueue(_Job(work, durable, True, future))
+        return future.result()
 
     def _enqueue(self, *jobs: _Job) -> None:
         with self._lock:
             if not self._idle and self._threads < self._most_threads:
-                threading.Thread(target=self._serve, name="shutgate-committer", daemon=True).start()
+                threading.Thread(target=self._serve, name=_THREAD, daemon=True).start()
                 self._threads += 1
                 self._idle += 1
             for job in jobs:
@@ -89,18 +104,21 @@ class Committer:
 
     def _commit(self, jobs: list[_Job]) -> None:
         results: list[Any] = [None] * len(jobs)
-        failure = None
+        failure, durable = None, any(job.durable for job in jobs)
         try:
-            results = self._store.write(lambda tx: [job.work(tx) for job in jobs], any(job.durable for job in jobs))
+            results = self._store.write_alone(lambda tx: [job.work(tx) for job in jobs], durable)
         except Exception as error:  # handed to the caller that it belongs to
             if len(jobs) > 1 and _may_be_one_jobs(error):
                 for job in jobs:
                     self._commit([job])
                 return
             failure = error
-        by_loop: dict[asyncio.AbstractEventLoop, list[tuple[asyncio.Future[Any], Any]]] = {}
+        by_loop: dict[asyncio.AbstractEventLoop, list[tuple[_Future, Any]]] = {}
         for job, result in zip(jobs, results, strict=True):
-            by_loop.setdefault(job.future.get_loop(), []).append((job.future, result))
+            if isinstance(job.future, asyncio.Future):
+                by_loop.setdefault(job.future.get_loop(), []).append((job.future, result))
+            else:
+                _answer([(job.future, result)], failure)
         for loop, answers in by_loop.items():
             with suppress(RuntimeError):  # the loop has closed
                 loop.call_soon_threadsafe(_answer, answers, failure)
@@ -115,7 +133,7 @@ def _may_be_one_jobs(error: Exception) -> bool:
     return isinstance(error, Rejected) or not isinstance(error, StoreError)
 
 
-def _answer(answers: list[tuple["asyncio.Future[Any]", Any]], failure: Exception | None) -> None:
+def _answer(answers: list[tuple[_Future, Any]], failure: Exception | None) -> None:
     for future, result in answers:
         if future.cancelled():
             continue
