@@ -99,7 +99,9 @@ def test_secrets_are_taken_from_the_client_that_gives_them_to_this_policy(projec
     for name, policy in ((".mcp.json", "/another/shutgate.yaml"), ("desktop.json", str(project.path))):
         entry = {"command": "shutgate", "args": ["mcp", "hub", "--policy", policy], "env": {"HUB_KEY": "hunter2"}}
         (project.folder / name).write_text(json.dumps({"mcpServers": {"hub": entry}}))
-    assert "env:HUB_KEY is unset" in project.run("lock", code=1).stderr
+    (project.folder / "broken.json").write_text("{")
+    said = project.run("lock", "--client", "broken.json", code=1).stderr
+    assert "env:HUB_KEY is unset" in said and "broken.json:1:1: This is not valid JSON" in said
     project.run("lock", "--client", "desktop.json")
     (project.folder / "desktop.json").replace(project.folder / ".mcp.json")
     project.run("lock", "--accept", "hub.get")
@@ -192,3 +194,18 @@ def test_a_lock_that_changed_during_the_review_is_not_overwritten(tmp_path):
         with pytest.raises(PolicyError):
             save_lock(str(tmp_path / "shutgate.yaml"), Lock(), started_from)
     assert [(path.name, path.read_text()) for path in tmp_path.iterdir()] == [("shutgate.lock", "theirs")]
+
+
+def test_accepting_shows_only_what_is_accepted_and_forgetting_needs_no_server(project):
+    offer(project.write("policy: {allowlist: [hub.*]}"), *FIRST)
+    shown = project.run("lock", "--tools", "hub=tools.json", "--accept-read", "hub.get", code=1).stdout
+    headings = [line for line in shown.splitlines() if line.startswith("hub.")]
+    assert headings == ["hub.get has not been reviewed (under a wildcard)."]
+    project.run("lock", "--forget", "hub.get")
+    assert pins(project) == {}
+
+
+@pytest.mark.parametrize(("number", "said"), [("2", "Upgrade Shutgate"), ('"1"', "Restore it from git")])
+def test_only_a_later_format_calls_for_an_upgrade(number, said):
+    with pytest.raises(PolicyError, match=said):
+        parse_lock(f'{{"format": {number}, "servers": {{}}}}', "shutgate.lock")

@@ -122,7 +122,7 @@ def parse_lock(text: str, file: str) -> Lock:
         raise bad_json(error, file, fix) from None
     if type(data) is not dict or not {"format", "servers"} <= data.keys():
         raise PolicyError([Problem(file, 1, 1, "This is not a lock: it needs `format` and `servers`.", fix)])
-    if data["format"] != LOCK_FORMAT:
+    if type(data["format"]) is int and data["format"] != LOCK_FORMAT:
         raise PolicyError([Problem(file, 1, 1, f"This release reads lock format {LOCK_FORMAT}.", "Upgrade Shutgate.")])
     try:
         return msgspec.convert(data, Lock)

@@ -5,11 +5,12 @@ from collections.abc import Mapping
 import click
 
 from shutgate.cli.invocation import FINDING, Failure, Invocation, command
-from shutgate.cli.output import complain, emit, json_line, say
+from shutgate.cli.output import complain, emit, say
 from shutgate.cli.servers import client_option, list_tools
 from shutgate.policy.evaluator import Policy
 from shutgate.policy.lock import Lock, Pin
 from shutgate.policy.source import lock_path, shown_path
+from shutgate.policy.values import json_line
 from shutgate.review import locking
 from shutgate.review.clients import Clients
 from shutgate.review.locking import Comparison, Difference, Tools
@@ -58,6 +59,8 @@ def lock(
     """
     policy = invocation.policy()
     listed = _listed(policy, servers, files, configs, timeout)
+    if not listed and not forget:
+        raise Failure("The policy has no `servers`. Add one, or give a saved list with --tools SERVER=FILE.")
     if not everything:
         _check_names(policy, listed.keys() - {name.partition(".")[0] for name in (*accept, *accept_read)})
     unreachable = {name: tools for name, tools in listed.items() if isinstance(tools, str)}
@@ -68,28 +71,21 @@ def lock(
     new = _by_name(policy.lock, {each.tool: each for each in found}, accept, accept_read, forget, unreachable)
     asking = sys.stdin.isatty() and sys.stdout.isatty() and not (named or forget or invocation.json)
     for each in [] if invocation.json else found:
-        if each.tool in named or (each.state != "same" and (each.granted or each.locked or everything)):
+        open_question = each.state != "same" and (each.granted or each.locked or everything)
+        if each.tool in named if named else open_question:
             _show(each)
             new = _ask(new, each) if asking else new
     if new != policy.lock:
         locking.save_lock(policy.source.path, new, policy.source.lock)
     left = _compare(policy, new, offers)
     held = [each.tool for each in left if each.held]
+    ok = not held and not unreachable
     if invocation.json:
         tools = [_as_json(before, new) for before in found]
-        written = new != policy.lock
-        emit(
-            {
-                "ok": not held and not unreachable,
-                "written": written,
-                "held": held,
-                "unreachable": unreachable,
-                "tools": tools,
-            }
-        )
+        emit({"ok": ok, "written": new != policy.lock, "held": held, "unreachable": unreachable, "tools": tools})
     else:
         _sum_up(policy, new, left, held)
-    return FINDING if held or unreachable else 0
+    return 0 if ok else FINDING
 
 
 def _listed(
@@ -104,11 +100,11 @@ def _listed(
     for name in set(names) - defined.keys() - saved.keys():
         raise Failure(f"There is no server `{name}` in the policy. {did_you_mean(name, defined)}".strip())
     live = {name: defined[name] for name in (names if names or saved else defined) if name not in saved}
-    if not live and not saved:
-        raise Failure("The policy has no `servers`. Add one, or give a saved list with --tools SERVER=FILE.")
     if not live:
         return saved
     clients = Clients.of(policy.source.folder, configs)
+    for problem in clients.unreadable:
+        complain(f"No secrets are taken from this config. {problem}")
     live = {name: locking.supplied(server, clients.values(name, policy.source.path)) for name, server in live.items()}
     return saved | list_tools(live, policy.source.folder, timeout)
 
@@ -152,7 +148,8 @@ def _by_name(
 
 
 def _show(each: Comparison) -> None:
-    marks = ["granted"] * each.granted + ["marked as a read"] * bool(each.locked and each.locked.read)
+    marks = ["granted" if each.named or each.locked else "under a wildcard"] * each.granted
+    marks += ["marked as a read"] * bool(each.locked and each.locked.read)
     heading = f"{each.tool} {_HEADINGS[each.state]}{f' ({listed})' if (listed := ', '.join(marks)) else ''}."
     say(heading, bold=True, fg="red" if each.held else None)
     for difference in each.differences():
@@ -207,7 +204,7 @@ def _sum_up(policy: Policy, lock: Lock, left: list[Comparison], held: list[str])
         say(f"Wrote {shown_path(lock_path(policy.source.path))}. Commit it with the policy.")
     states = Counter("same" if each.state == "hints" else each.state for each in left)
     counts = [f"{count:,} {'as reviewed' if state == 'same' else state}" for state, count in sorted(states.items())]
-    say(f"Tools: {', '.join(counts) or 'none'}.")
+    say(f"Tools: {', '.join(counts) or 'none listed'}.")
     if held:
         say(f"Granted, but changed, missing or unreviewed: {listing(held, 'and')}.", fg="red")
         say("Accept each with `shutgate lock --accept NAME`, or with `--accept-read NAME` for a wildcard to cover it.")
