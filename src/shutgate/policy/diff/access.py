@@ -100,9 +100,8 @@ class _Comparison:
         for grant in audience.holder.allowlist + audience.holder.writes:
             name = _server_of(grant)
             server = self._new.rules.servers.get(name)
-            if server is None or name in told or self._was_open(name, audience, _end(grant)):
-                continue
-            if offered := [key for key in features.KEYS.values() if getattr(server, key)]:
+            offered = [key for key in features.KEYS.values() if getattr(server, key)] if server else []
+            if offered and name not in told and not self._was_open(name, audience, _end(grant)):
                 told.add(name)
                 what = f"A grant on the server `{name}` opens its {listing(offered, 'and')}."
                 yield Growth(what, grant.at.line, True, audience.who)
