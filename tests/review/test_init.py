@@ -13,6 +13,7 @@ import pytest
 from shutgate import Policy, PolicyError
 from shutgate.review.adoption import Adopter, Unsupported
 from shutgate.review.clients import read_config
+from shutgate.review.repointing import repointed
 from shutgate.review.starter import first_policy
 from tests.rigs.terminal import converse
 from tests.rigs.wire import WIRE_SERVER
@@ -170,7 +171,7 @@ def test_vs_code_keeps_its_comments(tmp_path):
     assert passed == [{}, {"SEARCH_TOKEN": "${input:api-key}"}]
     config = read_config(str(path := tmp_path / ".vscode/mcp.json"))
     reach = {"command": "/bin/shutgate", "args": ["mcp", "x"]}
-    path.write_text(text := config.repointed({(("servers",), server.name): reach for server in config.servers}))
+    path.write_text(text := repointed(config, {(("servers",), server.name): reach for server in config.servers}))
     assert [(s.type, s.gate_name, s.url) for s in read_config(str(path)).servers] == [("stdio", "x", None)] * 2
     assert all(kept in text for kept in ("// Asked for once.", "/* the first */", "// last", '"dev": {}', "a // b, }"))
 
@@ -206,8 +207,8 @@ def test_codex_keeps_its_other_settings(tmp_path):
     }
     config = read_config(str(tmp_path / ".codex/config.toml"))
     adopter = Adopter(config, str(tmp_path), {})
-    text = config.repointed(
-        {(s.section, s.name): adopter.adopt(s).through_gate("/p", True, []) for s in config.servers[:2]}
+    text = repointed(
+        config, {(s.section, s.name): adopter.adopt(s).through_gate("/p", True, []) for s in config.servers[:2]}
     )
     docs, crm, off = tomllib.loads(text)["mcp_servers"].values()
     assert (docs["env"], docs["env_vars"], docs["startup_timeout_sec"]) == ({"OTHER": SECRET}, ["DOCS_KEY"], 20)
@@ -227,7 +228,7 @@ def test_toml_is_repointed_however_its_tables_are_written(tmp_path, text):
     (path := tmp_path / "config.toml").write_text(text)
     config = read_config(str(path))
     servers = map(Adopter(config, str(tmp_path), {}).adopt, config.servers)
-    path.write_text(config.repointed({(s.origin.section, s.name): s.through_gate("/p", True, []) for s in servers}))
+    path.write_text(repointed(config, {(s.origin.section, s.name): s.through_gate("/p", True, []) for s in servers}))
     assert {s.gate_name: s.env for s in read_config(str(path)).servers} == {"a": {"KEY": "k"}, "b": None}
 
 
@@ -342,6 +343,13 @@ def test_a_person_can_say_what_is_no_secret(project, how):
     project.write(project.path.read_text().replace(f'\\"${variable}\\"', "main"))
     project.run("init", "--from", ".mcp.json", "--write")
     assert list(read_config(str(path)).servers[0].env.values()) == [SECRET] and SECRET not in project.path.read_text()
+
+
+def test_a_command_that_the_policy_spells_out_is_no_secret(project):
+    path = configure(project, command="/bin/sh", args=["-c", "exec server main"])
+    project.write("servers: {hub: {command: [/bin/sh, -c, exec server main]}}")
+    assert project.json("init", "--from", ".mcp.json", "--write")["gated"] == ["hub"]
+    assert read_config(str(path)).servers[0].env is None
 
 
 def test_a_secret_that_a_server_repeats_stays_out_of_the_lock(project):

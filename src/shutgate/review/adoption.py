@@ -131,7 +131,8 @@ class Adopter:
     def _plain_words(self, adopted: Adopted, words: list[str]) -> list[bool]:
         """Where the policy has the server already, it has settled which of them are spelt out."""
         plain, defined = self._screen(adopted.origin).command(words), self._defined.get(adopted.name)
-        written = _started(defined.command) if defined and defined.command else []
+        written: Sequence[str] = (defined and defined.command) or ()
+        written = words if list(written) == words else _started(written)
         if len(written) != len(words):
             return plain
         return [own == word or (ok and own[:1] != "$") for own, word, ok in zip(written, words, plain, strict=True)]

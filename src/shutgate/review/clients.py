@@ -1,10 +1,10 @@
-"""MCP clients' own configs: finds their servers, and repoints them while leaving the rest of the file as it is."""
+"""MCP clients' own configs: where they are, and the servers in them."""
 
 import json
 import os
 import re
 import tomllib
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from itertools import pairwise
 from typing import Any
 
@@ -20,11 +20,8 @@ from shutgate.review.files import read_text, trouble
 
 _IN_PROJECTS = (".mcp.json", ".cursor/mcp.json", ".vscode/mcp.json", ".codex/config.toml", ".gemini/settings.json")
 _SECTIONS = (("mcpServers",), ("servers",), ("mcp", "servers"), ("mcp_servers",))
-_URL_KEYS = ("url", "serverUrl", "httpUrl")
-# What says how to reach a server. Other keys, such as a client's timeouts, stay when it is repointed.
-_REACH = (*_URL_KEYS, "command", "args", "env", "env_vars", "cwd", "headers")
-_REACH_IN_CODEX = (*_REACH, "http_headers", "env_http_headers", "bearer_token_env_var")
-_STRING = r'"(?:[^"\\\n]|\\.)*+"'
+URL_KEYS = ("url", "serverUrl", "httpUrl")
+JSON_STRING = r'"(?:[^"\\\n]|\\.)*+"'
 REFERENCE = re.compile(r"\$\{(?:(?P<kind>env|input):)?(?P<name>[^{}:]+)(?::-(?P<default>[^{}]*))?\}")
 _Scalar = str | int | float | bool | None
 
@@ -100,17 +97,6 @@ class ClientConfig(Struct):
         folder = os.path.dirname(os.path.abspath(self.path))
         return os.path.dirname(folder) if os.path.basename(folder) in map(os.path.dirname, _IN_PROJECTS) else folder
 
-    def repointed(self, reaches: Mapping[tuple[tuple[str, ...], str], dict[str, Json]]) -> str:
-        """The text with each of these servers, by section and name, reached in a new way."""
-        text = (_repoint_toml if self.is_toml else _repoint_json)(self.text, reaches)
-        # Read back before anything is written: no server may be lost, or left as it was.
-        expected = {
-            (s.section, s.name): reaches.get((s.section, s.name), {}).get("command", s.command) for s in self.servers
-        }
-        if {(s.section, s.name): s.command for s in _parse(self.path, text).servers} != expected:
-            raise trouble(self.path, "This config's layout cannot be rewritten safely.", "Edit it by hand.")
-        return text
-
 
 class Clients(Struct):
     """What the clients of a project are set to start, each with its config's path."""
@@ -150,10 +136,10 @@ def _project_configs(folder: str) -> list[str]:
 
 def read_config(path: str) -> ClientConfig:
     """Raises PolicyError, with the place."""
-    return _parse(path, read_text(path))
+    return parse_config(path, read_text(path))
 
 
-def _parse(path: str, text: str) -> ClientConfig:
+def parse_config(path: str, text: str) -> ClientConfig:
     config = ClientConfig(path, text, [])
     data = _parse_toml(config) if config.is_toml else _parse_json(config)
     if type(data) is not dict:
@@ -162,7 +148,7 @@ def _parse(path: str, text: str) -> ClientConfig:
         keys: found for keys in _SECTIONS if (found := _dig(data, keys)) is not None
     }
     if not sections:
-        sections[()] = {n: s for n, s in data.items() if type(s) is dict and s.keys() & {"command", *_URL_KEYS}}
+        sections[()] = {n: s for n, s in data.items() if type(s) is dict and s.keys() & {"command", *URL_KEYS}}
     for section, entries in sections.items():
         if type(entries) is not dict:
             raise trouble(path, f"`{'.'.join(section)}` is not an object.", "It should give each server by its name.")
@@ -184,7 +170,7 @@ def _server(path: str, entry: Json, place: dict[str, Any]) -> ClientServer:
     about = f"In the server `{place['name']}`"
     if type(entry) is not dict:
         raise trouble(path, f"{about}: this is not an object.", line=place["line"])
-    url = next((entry[key] for key in _URL_KEYS if entry.get(key)), None)
+    url = next((entry[key] for key in URL_KEYS if entry.get(key)), None)
     try:
         server = msgspec.convert(entry | place | {"url": url}, ClientServer)
     except msgspec.ValidationError as error:
@@ -204,7 +190,7 @@ def _parse_toml(config: ClientConfig) -> Json:
 
 
 def _parse_json(config: ClientConfig) -> Json:
-    plain = _plain_json(config.text)
+    plain = plain_json(config.text)
     try:
         parse_json(plain.encode())
     except ValueError as error:
@@ -212,50 +198,12 @@ def _parse_json(config: ClientConfig) -> Json:
     return json.loads(plain)
 
 
-def _plain_json(text: str) -> str:
+def plain_json(text: str) -> str:
     """With comments and trailing commas blanked out, so that everything else keeps its place."""
 
     def blank(found: re.Match[str]) -> str:
         return found[0] if found[0].startswith('"') else re.sub(r"[^\r\n]", " ", found[0])
 
     for unwanted in (r"//[^\n]*|/\*.*?(?:\*/|\Z)", r",(?=\s*+[}\]])"):
-        text = re.sub(f"{_STRING}?|{unwanted}", blank, text, flags=re.DOTALL)
+        text = re.sub(f"{JSON_STRING}?|{unwanted}", blank, text, flags=re.DOTALL)
     return text
-
-
-def _members(plain: str, start: int) -> Iterator[tuple[str, Json, int, int]]:
-    """Each key of the object at `start`, with its value and where that begins and ends."""
-    end, decode = plain.index("{", start) + 1, json.JSONDecoder().raw_decode
-    while key := re.compile(rf"[\s,]*({_STRING})\s*:\s*").match(plain, end):
-        value, end = decode(plain, key.end())
-        yield json.loads(key[1]), value, key.end(), end
-
-
-def _repoint_json(text: str, reaches: Mapping[tuple[tuple[str, ...], str], dict[str, Json]]) -> str:
-    step = indented[1] if (indented := re.search(r'\n([ \t]+)"', text)) else "  "
-    for (section, name), reach in reaches.items():
-        plain, start = _plain_json(text), 0
-        for key in (*section, name):
-            _, entry, start, end = next(member for member in _members(plain, start) if member[0] == key)
-        kept = {key: value for key, value in entry.items() if key not in _REACH and key != "type"}
-        typed = {"type": "stdio"} if "type" in entry else {}
-        fresh = json.dumps(typed | reach | kept, indent=step, ensure_ascii=False)
-        margin = re.match(r"[ \t]*", text[text.rfind("\n", 0, start) + 1 : start])
-        line_end = ("\r\n" if "\r\n" in text else "\n") + (margin[0] if margin else "")
-        text = text[:start] + fresh.replace("\n", line_end) + text[end:]
-    return text
-
-
-def _repoint_toml(text: str, reaches: Mapping[tuple[tuple[str, ...], str], dict[str, Json]]) -> str:
-    import tomlkit
-
-    document = tomlkit.parse(text)
-    for (section, name), reach in reaches.items():
-        servers: Any = document
-        for key in section:
-            servers = servers[key]
-        # Replaced whole: changing it key by key goes wrong where it is written with dotted keys.
-        servers[name] = reach | {
-            key: value for key, value in servers[name].unwrap().items() if key not in _REACH_IN_CODEX
-        }
-    return tomlkit.dumps(document)

@@ -84,13 +84,8 @@ class Replay:
         self, policy: Policy, callers: Callers, counters: SpillingCounters, now: float, approved: bool = False
     ) -> None:
         """With `approved`, a call that would wait goes on as if a person had said yes."""
-        self._policy, self._callers, self._counters, self._now, self._approved = (
-            policy,
-            callers,
-            counters,
-            now,
-            approved,
-        )
+        self._policy, self._callers, self._counters = policy, callers, counters
+        self._now, self._approved = now, approved
         self._brakes = Brakes(policy, lambda data: blake2b(data, digest_size=12).digest())
 
     def decide(self, call: Traced) -> Decision:

@@ -11,7 +11,7 @@ from collections.abc import Collection, Sequence
 from shutgate.review.names import SECRET_NAME, vocabulary
 
 _WORDS = vocabulary("false http mcp run serve server sse start stdio streamable-http true")
-_FLAG = re.compile(r"-[A-Za-z]|--(?:[a-z]{1,20}(?:[A-Z][a-z]{1,20}|-[a-z]{1,20}){0,6})?")
+_FLAG = re.compile(r"-[A-Za-z]|-vvv?|--(?:[a-z]{1,20}(?:[A-Z][a-z]{1,20}|-[a-z]{1,20}){0,6})?")
 # Each always takes a value. A guess from the name would take the word after `--safe-mode` for its value.
 _SETTING_FLAGS = vocabulary(
     "--access-mode --browser --host --local-timezone --log-level --port --profile --region --timeout --toolsets"

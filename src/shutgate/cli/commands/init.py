@@ -1,7 +1,6 @@
 import os
 import sys
 from collections.abc import Collection, Mapping
-from typing import Any
 
 import click
 from msgspec import Struct
@@ -21,6 +20,7 @@ from shutgate.review.adoption import Adopted, Adopter, Unsupported
 from shutgate.review.clients import ClientConfig, read_config
 from shutgate.review.files import numbered, write_file
 from shutgate.review.names import grantable
+from shutgate.review.repointing import repointed
 from shutgate.review.spelling import block, flow
 from shutgate.review.starter import Section, first_policy
 from shutgate.text import did_you_mean, listing
@@ -184,13 +184,13 @@ def _pins(server: Adopted, tools: locking.Tools, report: _Report) -> dict[str, P
 
 
 def _repoint(config: ClientConfig, servers: list[Adopted], path: str, flags: list[str], report: _Report) -> None:
-    reaches: dict[Any, dict[str, Any]] = {
+    reaches = {
         (server.origin.section, server.origin.name): server.through_gate(path, config.is_toml, flags)
         for server in servers
     }
     if read_config(config.path).text != config.text:
         raise Failure(f"{config.path} has been changed since it was read. Run this again, with --write.")
-    text = config.repointed(reaches)
+    text = repointed(config, reaches)
     report.backup = next(name for name in numbered(config.path + _BACKUP, "-") if not os.path.lexists(name))
     # The config may be ignored by git because of its secrets. Its copy must be too.
     keep_out_of_commits(f"*{_BACKUP}*", os.path.dirname(os.path.abspath(config.path)))
