@@ -5,6 +5,7 @@ import json
 import os
 import signal
 import subprocess
+from unittest import mock
 
 import pytest
 
@@ -42,7 +43,8 @@ def play(project, story, policy=f"policy: {{allowlist: [a.read]}}\nservers: {{a:
 def apply(project, relay, policy):
     before = relay.keeper.edition()
     project.write(policy)
-    eventually(lambda: relay.keeper.edition() is not before)
+    with mock.patch("shutgate.gate.watch.SETTLE_SECONDS", 0):
+        eventually(lambda: relay.keeper.watch.poll() or relay.keeper.edition() is not before)
 
 
 @pytest.fixture
@@ -168,6 +170,19 @@ def test_a_policy_edit_elsewhere_leaves_the_process_and_its_calls_alone(project)
     project.write(f"# moved\npolicy: {{allowlist: [a.ignore, a.read]}}\n{entry}")
     eventually(lambda: wire.reason("read") is None)
     assert len(received(project, "initialize")) == 1
+
+
+@pytest.mark.parametrize("entry", ["b: {command: [x]}", "a: {command: [x]}"], ids=["deleted", "changed"])
+def test_a_server_whose_entry_goes_is_stopped_without_another_request(project, launched, entry):
+    async def story(relay, send, _):
+        await send(CALL)
+        apply(project, relay, f"policy: {{allowlist: [a.read]}}\nservers: {{{entry}}}")
+        relay.policy_changed()
+        while launched[0].returncode is None:
+            await asyncio.sleep(0.01)
+
+    play(project, story)
+    assert len(launched) == 1
 
 
 def test_a_process_started_after_the_comparison_does_not_get_the_call(project, launched):

@@ -28,6 +28,7 @@ def start(project, *words, sdk_url="https://unused.example/", **options):
             - a.act: {{after: a.read}}
             - a.round_trip: {{limits: [{{calls: 1, per: agent}}]}}
             - sdk.introspect
+            - sdk.test_simple_text: {{limits: [{{calls: 1, per: agent}}]}}
             - sdk.wait
             - sdk.test_trigger_tool_change
         agents:
@@ -206,12 +207,30 @@ def test_a_standing_stream_brings_news_until_its_token_is_withdrawn(project, sdk
         assert next(news)["method"] == "notifications/subscriptions/acknowledged"
     else:
         news = messages(wire.open("GET"))
-    project.write(project.path.read_text().replace("sdk.wait", "sdk.test_simple_text"))
+    project.write(project.path.read_text().replace("sdk.wait", "sdk.test_image_content"))
     assert next(news)["method"] == "notifications/tools/list_changed"
     wire.call("test_trigger_tool_change")
     assert next(news)["method"] == "notifications/tools/list_changed"
     (project.folder / "other.txt").write_text(token("rotated"))
     assert list(news) == []
+
+
+def test_a_session_and_its_stream_outlast_an_invalid_policy(project):
+    wire = HttpWire(start(project, patch="shutgate.server.doors.mcp.PING_SECONDS = 0"), "a", "other").begin()
+    good, news = project.path.read_text(), messages(wire.open("GET"))
+    for policy, reason in [("policy: [", "policy_invalid"), (good, None)]:
+        project.write(policy)
+        assert next(news)["method"] == "notifications/tools/list_changed"
+        assert "result" in wire.request("ping") and wire.reason("read") == reason
+    assert len(received(project, "ping")) == len(received(project, "initialize")) == 1
+
+
+def test_a_limited_call_gets_a_new_session_if_the_server_has_ended_the_old(project, sdk_url):
+    gateway = start(project, sdk_url=sdk_url)
+    wire = HttpWire(gateway, "sdk", "other").begin()
+    old = json.loads(wire.text("introspect"))["headers"]["mcp-session-id"]
+    assert gateway.http.delete(sdk_url, headers={"Mcp-Session-Id": old}).status_code == 200
+    assert "simple text" in wire.text("test_simple_text")
 
 
 def test_a_server_that_dies_fails_only_its_own_calls(project):

@@ -24,6 +24,10 @@ _Process = subprocess.Popen[bytes]
 
 
 class Child:
+    _input: asyncio.WriteTransport
+    _output: asyncio.ReadTransport
+    _watcher: "asyncio.Task[None]"
+
     def __init__(self, name: str, process: _Process, undertaker: _Process, listener: Listener) -> None:
         self.noisy = self.streams = False
         self._name = name
@@ -58,10 +62,6 @@ class Child:
             raise
         child._watcher = asyncio.create_task(child._report_end())
         return child
-
-    _input: asyncio.WriteTransport
-    _output: asyncio.ReadTransport
-    _watcher: "asyncio.Task[None]"
 
     def send(self, message: Message, headers: Mapping[str, str] | None = None) -> None:
         if self._input.is_closing() or self._input.get_write_buffer_size() > _MOST_UNREAD_BYTES:
@@ -101,13 +101,10 @@ class Child:
         await self._drained.wait()
         await _within(self._exited, _GRACE_SECONDS)
         code = self._process.returncode
-        how = (
-            "closed its output"
-            if code is None
-            else f"was killed by signal {-code}"
-            if code < 0
-            else f"exited with code {code}"
-        )
+        if code is None:
+            how = "closed its output"
+        else:
+            how = f"was killed by signal {-code}" if code < 0 else f"exited with code {code}"
         self._listener.lost(f"The server `{self._name}` {how}. Its own messages are in the gate's standard error.")
 
     def _wait(self) -> None:

@@ -39,16 +39,24 @@ class Connection:
         async with self._lock:
             edition = await self._keeper.aedition()
             server = edition.policy.rules.servers.get(self.name)
-            if (link := self.link) and not link.problem and server and _launch(link.server) == _launch(server):
-                link.server = server
-                return link
-            if link:
-                await link.close(f"The policy's entry for the server `{self.name}` has changed; try again.")
+            self.follow(edition)
+            if link := self.link:
+                if not link.problem:
+                    return link
+                await link.close()
             if edition.invalid:
                 raise UpstreamError(edition.invalid.decision.detail)
             if server is None or self._closed:
                 raise UpstreamError(f"The server `{self.name}` is no longer in the policy, or has been closed.")
             return await self._open(server, edition.policy.source.folder)
+
+    def follow(self, edition: Edition) -> None:
+        """Ends the link if the policy no longer says to start or reach the server that way."""
+        link, server = self.link, edition.policy.rules.servers.get(self.name)
+        if link and server and _launch(link.server) == _launch(server):
+            link.server = server
+        elif link:
+            link.lost(f"The policy's entry for the server `{self.name}` has changed; try again.")
 
     async def close(self) -> None:
         self._closed = True

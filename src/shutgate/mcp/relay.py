@@ -76,6 +76,7 @@ class Relay:
             self.push(messages.notification(changed))
         elif self.connection.link:
             self.connection.link.tell_subscribers("toolsListChanged", changed)
+        self.connection.follow(self.keeper.watch.edition)
 
     async def close(self) -> None:
         tasks = [task for task in self._in_flight if task is not asyncio.current_task()]
