@@ -1,8 +1,9 @@
 import json
-import sqlite3
 import time
+from contextlib import closing
 from pathlib import Path
 
+import apsw
 import pytest
 import yaml
 from jsonschema import Draft202012Validator
@@ -104,7 +105,7 @@ def test_the_store_gives_evidence(any_project):
 def test_a_log_that_was_edited_loses_its_points(project):
     with project.gate(READY) as gate, gate.run() as run:
         run.authorize("other", {})
-    with sqlite3.connect(f"{project.store}/shutgate.db") as db:
+    with closing(apsw.Connection(f"{project.store}/shutgate.db")) as db:
         db.execute("""UPDATE records SET body = replace(body, '"reason":"tool_not_allowed",', '')""")
     assert [point["status"] for point in project.json("check")["checklist"][5:7]] == ["fail", "fail"]
     assert project.json("check", "--store", project.path / "x")["checklist"][6]["status"] == "fail"

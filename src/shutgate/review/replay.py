@@ -1,10 +1,10 @@
 """Decides a trace as a gate would, with the same limits and `after`, and records nothing."""
 
-import sqlite3
 from collections import Counter
 from collections.abc import Sequence
 from hashlib import blake2b
 
+import apsw
 from msgspec import Struct
 
 from shutgate.limits import Brakes, CounterRow, Reserved, settle
@@ -30,7 +30,7 @@ class SpillingCounters:
     def __init__(self, most: int = MOST_IN_MEMORY) -> None:
         self._most = most
         self._recent = MemoryCounters()
-        self._older: sqlite3.Connection | None = None
+        self._older: apsw.Connection | None = None
 
     def load(self, keys: Sequence[bytes]) -> dict[bytes, str]:
         found = self._recent.load(keys)
@@ -44,9 +44,9 @@ class SpillingCounters:
         self._recent.save(rows)
         if len(self._recent) >= self._most:
             if self._older is None:
-                self._older = sqlite3.connect("")
-                self._older.execute("PRAGMA journal_mode = OFF")
-                self._older.execute("CREATE TABLE counters (key BLOB PRIMARY KEY, usage TEXT) WITHOUT ROWID")
+                self._older = apsw.Connection("")
+                self._older.pragma("journal_mode", "OFF")
+                self._older.execute("CREATE TABLE counters (key BLOB PRIMARY KEY, usage TEXT) WITHOUT ROWID; BEGIN")
             self._older.executemany("INSERT OR REPLACE INTO counters VALUES (?, ?)", sorted(self._recent.items()))
             self._recent.clear()
 
