@@ -6,6 +6,8 @@ import sqlite3
 import subprocess
 from pathlib import Path
 
+import apsw
+
 
 def describe() -> dict[str, object]:
     return {
@@ -15,7 +17,7 @@ def describe() -> dict[str, object]:
         "load_average": round(os.getloadavg()[0], 2),
         "system": platform.platform(),
         "python": platform.python_version(),
-        "sqlite": sqlite3.sqlite_version,
+        "sqlite": f"{apsw.sqlite_lib_version()} (Shutgate), {sqlite3.sqlite_version} (peers)",
         "commit": _commit(),
     }
 

@@ -2,11 +2,11 @@
 
 import resource
 import shutil
-import sqlite3
 import subprocess
 from contextlib import closing, contextmanager
 from pathlib import Path
 
+import apsw
 import pytest
 
 from shutgate.audit.verification import verify
@@ -114,7 +114,8 @@ def test_sqlites_disk_is_full(project):
 def test_sqlite_is_locked_by_another_program(project):
     @contextmanager
     def locked(_):
-        with closing(sqlite3.connect(f"{project.store}/shutgate.db", timeout=60)) as other:
+        with closing(apsw.Connection(f"{project.store}/shutgate.db")) as other:
+            other.set_busy_timeout(60_000)
             other.execute("BEGIN IMMEDIATE")
             yield
 

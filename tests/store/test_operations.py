@@ -1,10 +1,11 @@
 """What docs/operations.md and docs/guarantees.md say."""
 
 import re
-import sqlite3
 import subprocess
 from contextlib import closing
 from pathlib import Path
+
+import apsw
 
 from tests.rigs import postgres
 from tests.rigs.project import Project
@@ -24,7 +25,7 @@ def check_restored(project, copy):
 def test_sqlite_is_backed_up_while_in_use(project):
     project.gate(POLICY).run(id="a").authorize("quota.use")
     (project.folder / "copy").mkdir()
-    with closing(sqlite3.connect(f"{project.store}/shutgate.db")) as live:
+    with closing(apsw.Connection(f"{project.store}/shutgate.db")) as live:
         live.execute("VACUUM INTO ?", (str(project.folder / "copy/shutgate.db"),))
     check_restored(project, str(project.folder / "copy"))
 

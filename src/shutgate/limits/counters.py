@@ -24,8 +24,6 @@ class MemoryCounters(dict[bytes, str]):
 
 
 class StoredCounters:
-    """Keys are bound as bytearrays and None as 0, since `sqlite3` looks for an adapter for bytes and None."""
-
     __slots__ = ("_tx",)
 
     def __init__(self, tx: Transaction) -> None:
@@ -33,13 +31,10 @@ class StoredCounters:
 
     def load(self, keys: Sequence[bytes]) -> dict[bytes, str]:
         self._tx.lock(*keys)
-        return dict(self._tx.rows(_select(len(keys)), [*map(bytearray, keys)]))
+        return dict(self._tx.rows(_select(len(keys)), keys))
 
     def save(self, rows: Sequence[CounterRow]) -> None:
-        values: list[object] = []
-        for key, usage, ends, label in rows:
-            values += bytearray(key), usage, ends or 0.0, label or ""
-        self._tx.execute_many(_upsert(len(rows)), [values])
+        self._tx.execute_many(_upsert(len(rows)), [sum(rows, ())])
 
 
 @lru_cache(maxsize=64)
@@ -51,7 +46,7 @@ def _select(count: int) -> str:
 def _upsert(count: int) -> str:
     # Only ever later: another grant of the same tool may count over a longer window.
     ends = "CASE WHEN excluded.ends IS NULL OR excluded.ends > counters.ends THEN excluded.ends ELSE counters.ends END"
-    values = ", ".join(["(?, ?, nullif(?, 0.0), ?)"] * count)
+    values = ", ".join(["(?, ?, ?, ?)"] * count)
     return f"INSERT INTO counters VALUES {values} ON CONFLICT (key) DO UPDATE SET usage = excluded.usage, ends = {ends}"
 
 

@@ -1,22 +1,25 @@
-"""The store as a SQLite file in a private folder."""
+"""The store as a SQLite file in a private folder.
+
+SQLite comes from APSW, not the system: up to 3.51.2 a commit that races a checkpoint can corrupt a database
+(sqlite.org/wal.html#walresetbug), and several gates on one store do both.
+"""
 
 import os
 import re
-import sqlite3
 import time
 import weakref
 from collections.abc import Iterator, Sequence
-from functools import partial
-from itertools import chain
-from operator import methodcaller
+from itertools import chain, islice
 from typing import Any
+
+import apsw
 
 from shutgate.store.chain import GENESIS, Head, link
 from shutgate.store.database import Connection, Pace, Receipt, Row
 from shutgate.store.errors import Busy, NoStore, Stale, StoreError
 
 FILE_NAME = "shutgate.db"
-_BUSY = (sqlite3.SQLITE_BUSY, sqlite3.SQLITE_LOCKED, sqlite3.SQLITE_PROTOCOL)
+_BUSY = (apsw.BusyError, apsw.LockedError, apsw.ProtocolError)
 # All writers share chain 0, so the primary key fails if anyone has appended since; a changed epoch gives a NULL chain.
 _APPEND = "INSERT INTO records VALUES (?, (SELECT 0 FROM state WHERE epoch = ?), ?, ?)"
 _is_plain_insert = re.compile(r"INSERT INTO \w+ VALUES \([?, ]+\)").fullmatch
@@ -72,7 +75,7 @@ class SQLite:
             os.unlink(fresh)
 
     def connect(self, writing: bool) -> "_Connection":
-        return _Connection(self._path, writing)
+        return _Connection(self._path)
 
     def dump(self) -> Iterator[tuple[str, list[Row]]]:
         """Every table's name with its rows, some at a time, except those of the log and the state."""
@@ -89,31 +92,27 @@ class SQLite:
 
 
 class _Connection:
-    def __init__(self, path: str, writing: bool) -> None:
+    def __init__(self, path: str) -> None:
         self._path = path
         self._paths = [os.fsencode(path + suffix) for suffix in ("", "-wal", "-shm")]
         self._folder = os.fsencode(os.path.dirname(path))
         self._folder_changed_ns = self._folder_inode = -1
         self._pace: Pace | None = None
-        self._checkpoints = True
+        self._synced: bool | None = None
         self._key = weakref.ref(self, lambda key: _in_use.pop(id(key), None))
-        escaped = path.replace("%", "%25").replace("?", "%3f").replace("#", "%23")
         try:
             inodes = self._look()
             # A process's connections to one database share its side files, even ones that have been deleted.
             if inodes[0] is None or any(held[0] == inodes[0] and held != inodes for held in _in_use.copy().values()):
                 raise self._vanished()
             # Waiting is done by the store: SQLite's own back-off starves a process under load.
-            self._db = sqlite3.connect(
-                f"file:{escaped}?mode=rw", uri=True, timeout=0, isolation_level=None, check_same_thread=False
-            )
+            self._db = apsw.Connection(path, apsw.SQLITE_OPEN_READWRITE, statementcachesize=256)
         except OSError:
             raise self._vanished() from None
-        except sqlite3.Error as error:
+        except apsw.Error as error:
             raise self._translate(error) from None
-        if not writing:  # a record that is no longer text is damaged, which `verify` must be able to say
-            self._db.text_factory = methodcaller("decode", "utf-8", "replace")
         self._cursor = self._db.cursor()
+        self._db.create_scalar_function("mend", _mend, 1)
         try:
             self.rows("PRAGMA page_size = 2048")  # of a new store. Each commit writes and sums a whole page.
             self.rows("PRAGMA journal_mode = WAL")
@@ -130,28 +129,38 @@ class _Connection:
     def rows(self, sql: str, params: Sequence[Any] = ()) -> list[Row]:
         try:
             return self._cursor.execute(sql, params).fetchall()
-        except sqlite3.Error as error:
+        except UnicodeDecodeError:
+            return self._damaged_rows(sql, params)
+        except apsw.Error as error:
             raise self._translate(error) from None
+
+    def _damaged_rows(self, sql: str, params: Sequence[Any]) -> list[Row]:
+        """A record that is no longer text must not hide the others, and `verify` must be able to name it."""
+        names = [f"c{number}" for number, _ in enumerate(self._cursor.description)]
+        mended = ", ".join(f"iif(typeof({name}) = 'text', mend(CAST({name} AS BLOB)), {name})" for name in names)
+        return self.rows(f"WITH found({', '.join(names)}) AS ({sql}) SELECT {mended} FROM found", params)
 
     def pages(self, sql: str) -> Iterator[list[Row]]:
         try:
-            yield from iter(partial(self._cursor.execute(sql).fetchmany, 1000), [])
-        except sqlite3.Error as error:
+            rows = self._cursor.execute(sql)
+            while page := list(islice(rows, 1000)):
+                yield page
+        except apsw.Error as error:
             raise self._translate(error) from None
 
     def execute(self, sql: str, params: Sequence[Any] = ()) -> int:
-        try:
-            return self._cursor.execute(sql, params).rowcount
-        except sqlite3.Error as error:
-            raise self._translate(error) from None
+        self.rows(sql, params)
+        return self._db.changes()
 
     def execute_many(self, sql: str, params: Sequence[Sequence[Any]]) -> None:
         try:
-            if len(params) > 1 and _is_plain_insert(sql):
+            if len(params) == 1:
+                self._cursor.execute(sql, params[0])
+            elif _is_plain_insert(sql):
                 self._insert(sql, params)
             else:
                 self._cursor.executemany(sql, params)
-        except sqlite3.Error as error:
+        except apsw.Error as error:
             raise self._translate(error) from None
 
     def _insert(self, sql: str, rows: Sequence[Sequence[Any]]) -> None:
@@ -170,10 +179,10 @@ class _Connection:
         except OSError:
             raise self._vanished() from None
         if pace is not self._pace:
-            self.rows(f"PRAGMA synchronous = {'FULL' if pace is Pace.DURABLE else 'NORMAL'}")
-            if self._checkpoints is (pace is Pace.INLINE):
-                self._checkpoints = not self._checkpoints
-                self.rows(f"PRAGMA wal_autocheckpoint = {_CHECKPOINT_PAGES * self._checkpoints}")
+            if self._synced is not (synced := pace is Pace.DURABLE):
+                self.rows(f"PRAGMA synchronous = {'FULL' if synced else 'NORMAL'}")
+                self._synced = synced
+            self._db.wal_autocheckpoint(0 if pace is Pace.INLINE else _CHECKPOINT_PAGES)
             self._pace = pace
 
     def _check_files(self, folder: os.stat_result) -> None:
@@ -192,7 +201,7 @@ class _Connection:
         return [os.stat(each).st_ino if os.path.exists(each) else None for each in self._paths]
 
     def begin(self) -> None:
-        self.execute("BEGIN IMMEDIATE")
+        self.rows("BEGIN IMMEDIATE")
 
     def lock(self, keys: Sequence[bytes]) -> None:
         """A transaction already excludes every other."""
@@ -203,23 +212,23 @@ class _Connection:
 
     def commit(self, head: Head, epoch: int, records: Sequence[Receipt], fence: bool) -> Head:
         seq, digest = head
+        rows = []
+        for record in records:
+            digest = link(seq, digest, record.body)
+            seq = record.seq = seq + 1
+            rows.append((seq, epoch, record.body.decode(), digest))
         try:
-            if len(records) > 1 and not self._db.in_transaction:
-                self.begin()
-            rows = []
-            for record in records:
-                digest = link(seq, digest, record.body)
-                seq = record.seq = seq + 1
-                rows.append((seq, epoch, record.body.decode(), bytearray(digest)))
             if len(rows) == 1:
                 self._cursor.execute(_APPEND, rows[0])
-            else:
+            elif rows:
+                if not self._db.in_transaction:
+                    self.begin()
                 self._insert(_APPEND, rows)
             if self._db.in_transaction:
                 self._cursor.execute("COMMIT")
-        except sqlite3.IntegrityError:
+        except apsw.ConstraintError:
             raise Stale from None
-        except sqlite3.Error as error:
+        except apsw.Error as error:
             raise self._translate(error) from None
         return seq, digest
 
@@ -228,7 +237,7 @@ class _Connection:
 
     def rollback(self) -> None:
         if self._db.in_transaction:
-            self.execute("ROLLBACK")
+            self.rows("ROLLBACK")
 
     def scrub(self) -> None:
         if self.rows("PRAGMA wal_checkpoint(TRUNCATE)")[0][0]:
@@ -236,12 +245,16 @@ class _Connection:
 
     def close(self) -> None:
         _in_use.pop(id(self._key), None)
-        self._db.close()
+        self._db.close(force=True)
 
     def _vanished(self) -> StoreError:
         return StoreError(f"The store {self._path} has been removed or replaced. Put it back, or restart.")
 
-    def _translate(self, error: sqlite3.Error) -> StoreError:
-        if getattr(error, "sqlite_errorcode", 0) & 0xFF in _BUSY:
+    def _translate(self, error: apsw.Error) -> StoreError:
+        if isinstance(error, _BUSY):
             return Busy(f"The store {self._path} is locked by another program. Find it and stop it.")
         return StoreError(f"The store {self._path} cannot be used: {error}. Check its disk and permissions.")
+
+
+def _mend(*text: Any) -> str:
+    return str(text[0], "utf-8", "replace")

@@ -1,10 +1,11 @@
 """What is known of each line of one batch. It is kept in a temporary file, so memory does not grow with the batch."""
 
-import sqlite3
 from collections.abc import Iterable, Iterator
 from enum import IntEnum
 
+import apsw
 from msgspec import Struct
+from msgspec.structs import astuple
 
 _PAGE = 500
 
@@ -29,18 +30,17 @@ class Row(Struct, frozen=True, gc=False):
 
 class Sheet:
     def __init__(self) -> None:
-        self._db = sqlite3.connect("")
+        self._db = apsw.Connection("")
         columns = "number INTEGER PRIMARY KEY, custom_id UNIQUE, offset, size, digest, mark, worst, state"
-        self._db.execute(f"CREATE TABLE lines ({columns})")
+        self._db.execute(f"CREATE TABLE lines ({columns}); BEGIN")
 
     def add(self, row: Row) -> Row | None:
         """Returns the earlier line with the same id instead, if there is one."""
-        values = (row.number, row.custom_id, row.offset, row.size, row.digest, row.mark, row.worst_nanousd, row.state)
-        added = self._db.execute("INSERT OR IGNORE INTO lines VALUES (?, ?, ?, ?, ?, ?, ?, ?)", values).rowcount
-        return None if added else self.find(row.custom_id)
+        self._db.execute("INSERT OR IGNORE INTO lines VALUES (?, ?, ?, ?, ?, ?, ?, ?)", astuple(row))
+        return None if self._db.changes() else self.find(row.custom_id)
 
     def find(self, custom_id: str) -> Row | None:
-        found = self._db.execute("SELECT * FROM lines WHERE custom_id = ?", (custom_id,)).fetchone()
+        found = self._db.execute("SELECT * FROM lines WHERE custom_id = ?", (custom_id,)).get
         return Row(*found) if found else None
 
     def set(self, rows: Iterable[Row], state: State) -> None:
@@ -58,7 +58,7 @@ class Sheet:
         return (row for page in self.pages(state) for row in page)
 
     def count(self, state: State) -> int:
-        return int(self._db.execute("SELECT count(*) FROM lines WHERE state = ?", (int(state),)).fetchone()[0])
+        return int(self._db.execute("SELECT count(*) FROM lines WHERE state = ?", (int(state),)).get)
 
     def close(self) -> None:
         self._db.close()
