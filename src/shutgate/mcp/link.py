@@ -132,8 +132,8 @@ class Link:
             if waiting and not waiting.reply.done():
                 waiting.reply.set_exception(UpstreamError(problem))
 
-    async def close(self, why: str = "The gate has closed its connection to the server.") -> None:
-        self.lost(why)
+    async def close(self) -> None:
+        self.lost("The gate has closed its connection to the server.")
         if self._closing:
             await asyncio.shield(self._closing)
 
