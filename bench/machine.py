@@ -4,9 +4,8 @@ import os
 import platform
 import sqlite3
 import subprocess
+from importlib.metadata import version
 from pathlib import Path
-
-import apsw
 
 
 def describe() -> dict[str, object]:
@@ -17,7 +16,7 @@ def describe() -> dict[str, object]:
         "load_average": round(os.getloadavg()[0], 2),
         "system": platform.platform(),
         "python": platform.python_version(),
-        "sqlite": f"{apsw.sqlite_lib_version()} (Shutgate), {sqlite3.sqlite_version} (peers)",
+        "sqlite": f"{sqlite3.sqlite_version}; Shutgate's {version('apsw').rpartition('.')[0]}",
         "commit": _commit(),
     }
 

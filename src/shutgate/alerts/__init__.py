@@ -1,6 +1,7 @@
 """Alerts tell people what the gate has done. They never decide anything."""
 
 import os
+import time
 from datetime import UTC, datetime
 from typing import Any
 
@@ -56,4 +57,5 @@ class Alarm(Struct, frozen=True):
 
 
 def message_id() -> str:
-    return f"msg_{os.urandom(12).hex()}"
+    """In order of time, so that the alerts of one transaction leave as they were raised."""
+    return f"msg_{time.time_ns():016x}{os.urandom(6).hex()}"

@@ -1,10 +1,8 @@
 """One record of the log."""
 
 from datetime import UTC, datetime
-from decimal import Decimal
 from typing import Any
 
-import msgspec
 from msgspec import Struct
 
 from shutgate.policy.values import encode_json
@@ -13,14 +11,7 @@ from shutgate.store import Receipt, Transaction
 # A record as it is read: its fields, with `data` spread among them, and its `seq` and `hash`.
 Logged = dict[str, Any]
 
-_ALWAYS = ("seq", "time", "event", "run_id", "agent", "tenant", "tool", "outcome", "reason", "policy", "commit")
-
-
-def _fraction(digits: str) -> float | Decimal:
-    return Decimal(digits) if len(digits) > 15 and repr(float(digits)) != digits else float(digits)
-
-
-_decode = msgspec.json.Decoder(dict[str, Any], float_hook=_fraction).decode
+_datetime_at = datetime.fromtimestamp
 
 
 class Stamp(Struct, frozen=True, gc=False):
@@ -53,7 +44,7 @@ class Record(Struct, omit_defaults=True, gc=False):
 
 
 def append(tx: Transaction, record: Record) -> Receipt:
-    record.time = datetime.fromtimestamp(tx.now, UTC)
+    record.time = _datetime_at(tx.now, UTC)
     return tx.append(encode_json(record))
 
 
@@ -62,17 +53,6 @@ def note(tx: Transaction, stamp: Stamp, event: str, **fields: Any) -> Receipt:
     own = {name: fields.pop(name) for name in Record.__struct_fields__ if name in fields}
     data = {name: value for name, value in fields.items() if value is not None}
     return append(tx, Record(None, event, stamp.policy, stamp.commit, **own, data=data or None))
-
-
-def read(seq: int, body: str, digest: bytes) -> Logged:
-    logged: Logged = dict.fromkeys(_ALWAYS)
-    try:
-        logged.update(_decode(body))
-        logged.update(logged.pop("data", ()))
-    except (ValueError, TypeError, msgspec.MsgspecError):
-        logged.update(event="unreadable", detail="This record has been damaged; run `shutgate verify`.")
-    logged["seq"], logged["hash"] = seq, digest.hex() if isinstance(digest, bytes) else str(digest)
-    return logged
 
 
 def seconds(logged: Logged) -> float:

@@ -6,6 +6,7 @@ from hashlib import blake2b
 from itertools import islice
 from typing import Any
 
+from shutgate.caches import remember
 from shutgate.policy.addresses import email_domain, split_url
 from shutgate.policy.conditions import Who
 from shutgate.policy.evaluator import Policy
@@ -20,7 +21,8 @@ _MOST_ITEMS = 32
 _LONGEST_NAME = 64
 _MOST_PLANS = 20_000
 
-_Plan = dict[str, Callable[[Json], Json] | None]
+_Keeper = Callable[[Json], Json]
+_Plan = dict[str, _Keeper]
 
 
 class Redactor:
@@ -35,7 +37,7 @@ class Redactor:
         return digest.digest()
 
     def digest(self, value: Json) -> str:
-        return f"{DIGEST_PREFIX}{self.key(canonical(value)).hex()}"
+        return DIGEST_PREFIX + self.key(canonical(value)).hex()
 
     def name(self, name: object, policy: Policy) -> str:
         """A tool's or route's name as the caller gave it."""
@@ -50,38 +52,39 @@ class Redactor:
             return self._unjudged(args, None, {}, who)
         plan = self._plans.get(permit)
         if plan is None:
-            if len(self._plans) >= _MOST_PLANS:
-                self._plans.clear()
-            plan = self._plans[permit] = self._plan(permit)
+            plan = remember(self._plans, permit, self._plan(permit), _MOST_PLANS)
         if not verdict.options or permit.grant.args is None:
             return self._unjudged(args, permit, plan, who)
+        if not plan:
+            return args
         kept = args.copy()
         for name, value in args.items():
-            if keep := plan[name]:
+            if keep := plan.get(name):
                 kept[name] = keep(value)
         return kept
 
     def _plan(self, permit: Permit) -> _Plan:
-        """For each argument that the grant admits, what to keep of a value that passed. None keeps it whole."""
-        grant = permit.grant
-        plan: _Plan = dict.fromkeys(permit.checks, self._hide)
-        plan.update({name: self._keeper(condition) for name, condition in (grant.args or {}).items()})
-        return plan | dict.fromkeys(plan if grant.log == "all" else grant.log)
+        """What to keep of each admitted argument that is not kept whole, once it has passed."""
+        grant, named = permit.grant, permit.grant.args or {}
+        unlogged = () if grant.log == "all" else permit.checks.keys() - grant.log
+        keepers = {name: self._keeper(named[name]) if name in named else self._hide for name in unlogged}
+        return {name: keep for name, keep in keepers.items() if keep}
 
     def _unjudged(self, args: Arguments, permit: Permit | None, plan: _Plan, who: Who) -> dict[str, Any]:
         """For arguments that no grant has passed as a whole, so that their names and number are the caller's."""
-        log = permit.grant.log if permit else ()
+        log, checks = (permit.grant.log, permit.checks) if permit else ((), {})
         kept: dict[str, Any] = {}
         for name, value in args.items():
-            if len(kept) >= _MOST_ARGUMENTS and name not in plan:
+            if len(kept) >= _MOST_ARGUMENTS and name not in checks and (log == "all" or name not in log):
                 kept["(more)"] = kept.get("(more)", 0) + 1
-            elif log == "all" or name in log:
+            elif log and (log == "all" or name in log):
                 kept[name] = value
-            elif permit and name in plan and permit.checks[name](value, who):
-                kept[name] = value if (keep := plan[name]) is None else keep(value)
+            elif name in checks and checks[name](value, who):
+                kept[name] = keep(value) if (keep := plan.get(name)) else value
+            elif name in checks or (len(name) <= _LONGEST_NAME and (name.isidentifier() or looks_like_name(name))):
+                kept[name] = self._hide(value)
             else:
-                known = name in plan or (len(name) <= _LONGEST_NAME and (name.isidentifier() or looks_like_name(name)))
-                kept[name if known else self.digest(name)] = self._hide(value)
+                kept[self.digest(name)] = self._hide(value)
         return kept
 
     def _hide(self, value: Json) -> Json:
@@ -90,10 +93,10 @@ class Redactor:
             return [self.digest(each) for each in (value, *islice(_leaves(value), _MOST_ITEMS))]
         return self.digest(value)
 
-    def _keeper(self, c: Condition) -> Callable[[Json], Json] | None:
+    def _keeper(self, c: Condition) -> _Keeper | None:
         if c.one_of is not None or c.min is not None or c.max is not None or c.same_as is not None:
             return None
-        keep: Callable[[Json], Json]
+        keep: _Keeper
         if c.under is not None:
             keep = _resolved
         elif c.host is not None:
@@ -108,12 +111,12 @@ class Redactor:
             return self._hide
         return lambda value: None if value is None else keep(value)
 
-    def _items(self, keep: Callable[[Json], Json] | None) -> Callable[[Json], Json]:
+    def _items(self, keep: _Keeper | None) -> _Keeper:
         return lambda items: (
             self._hide(items) if len(items) > _MOST_ITEMS else items if keep is None else list(map(keep, items))
         )
 
-    def _fields(self, plan: _Plan) -> Callable[[Json], Json]:
+    def _fields(self, plan: dict[str, _Keeper | None]) -> _Keeper:
         return lambda fields: {k: v if (keep := plan[k]) is None else keep(v) for k, v in fields.items()}
 
 

@@ -12,7 +12,6 @@ from shutgate import approvals, blocks
 from shutgate.alerts import warn
 from shutgate.alerts.courier import Courier
 from shutgate.audit import index
-from shutgate.gate import holds
 from shutgate.gate.edition import Edition
 from shutgate.gate.watch import Watch
 from shutgate.limits import counters
@@ -36,10 +35,11 @@ class Chores:
             (0.0, lambda _: index.extend(store, _INDEX_SPANS_AT_ONCE)),
             (1.0, self._tell_of_listed_blocks),
             (1.0, self._end_expired),
-            (1.0, lambda edition: holds.tend(store, edition.alarm)),
+            (1.0, self._tend_ledger),
             (60.0, self._clean_up),
         ]
         self._tell_of_listed_blocks(watch.edition)
+        self._tend_ledger(watch.edition, summing=False)  # or a restart is refused over what its crash left held
         _running.add(self)
         self.start()
 
@@ -73,6 +73,15 @@ class Chores:
                 except Exception as error:  # one duty must not end the others
                     warn(f"Upkeep of the store failed ({type(error).__name__}).")
         self._thread = None
+
+    def _tend_ledger(self, edition: Edition, summing: bool = True) -> None:
+        if edition.policy.rules.providers:  # a gate for tools alone never loads the ledger
+            from shutgate.gate.holds import sweep
+            from shutgate.ledger import traffic
+
+            sweep(self._store, edition.alarm)
+            if summing:
+                traffic.extend(self._store)
 
     def _announce(self, edition: Edition) -> None:
         if not edition.announced:

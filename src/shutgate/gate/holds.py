@@ -9,7 +9,7 @@ from msgspec.structs import replace
 from shutgate import limits
 from shutgate.alerts import Alarm
 from shutgate.audit.records import Record, append
-from shutgate.ledger import accounts, leases, traffic
+from shutgate.ledger import accounts, leases
 from shutgate.ledger.book import Account, Book, Hold, Spender
 from shutgate.ledger.money import dollars, usd
 from shutgate.limits.counters import StoredCounters
@@ -84,8 +84,3 @@ def _lapse(tx: Transaction, alarm: Alarm, hold: Hold) -> bool:
     if hold.prepaid:
         accounts.charge(tx, alarm, hold.provider, hold.amount)
     return True
-
-
-def tend(store: Store, alarm: Alarm) -> None:
-    sweep(store, alarm)
-    traffic.extend(store)

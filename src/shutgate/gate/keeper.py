@@ -11,7 +11,6 @@ from shutgate import approvals
 from shutgate.alerts import warn
 from shutgate.alerts.spikes import Spikes
 from shutgate.audit.redaction import Redactor
-from shutgate.gate import holds
 from shutgate.gate.call import Call, Particulars, alert_changed
 from shutgate.gate.case import Case
 from shutgate.gate.chores import Chores
@@ -39,7 +38,6 @@ class Keeper:
             self.redactor = Redactor(self.store.digest_key)
             self.watch = Watch(policy, self.redactor, self.store.database.folder)
             self.store.write(self.watch.edition.announce)
-            holds.sweep(self.store, self.watch.edition.alarm)  # or a restart is refused over what its crash left held
             self._chores = Chores(self.watch, self.store)
         except BaseException:
             self.store.close()

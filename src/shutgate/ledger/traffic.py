@@ -7,7 +7,7 @@ times cut through, and the records after the last whole span, are read directly.
 from collections.abc import Iterable, Iterator
 from datetime import datetime
 from decimal import Decimal
-from typing import Any, Literal
+from typing import Annotated, Any, Literal
 
 import msgspec
 from msgspec import Struct
@@ -57,7 +57,7 @@ class _Data(Struct, gc=False):
 
 
 class _Entry(Struct, gc=False):
-    time: datetime
+    time: Annotated[datetime, msgspec.Meta(tz=True)]
     event: str
     route: str
     data: _Data

@@ -36,7 +36,10 @@ def is_simple(args: dict[Any, Any]) -> bool:
         if kind is str:
             if not value.isascii() or len(value) > 4096:
                 return False
-        elif kind is int or kind is float:
+        elif kind is int:
+            if value.bit_length() > 64:
+                return False
+        elif kind is float:
             if not -1e18 < value < 1e18:
                 return False
         elif kind is not bool and value is not None:

@@ -1,6 +1,6 @@
 """Finds what a policy says about a caller, a tool or a route. Each answer is compiled when first asked for."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 
 from shutgate.caches import MOST_CACHED, remember
 from shutgate.policy import refusals
@@ -57,9 +57,11 @@ class Lookup:
     def route_permits(self, route: str, access: Access) -> tuple[Permit, ...]:
         return tuple(self.permit(grant, route) for grant in _theirs(self._routes.get(route, ()), access))
 
-    def grants_under(self, prefix: str, access: Access) -> list[Grant]:
+    def grants_under(self, prefix: str, access: Access) -> Iterator[Grant]:
         """The caller's grants of tools whose names start so."""
-        return _theirs((each for tool, held in self._tools.items() if tool.startswith(prefix) for each in held), access)
+        for tool, held in self._tools.items():
+            if tool.startswith(prefix):
+                yield from _theirs(held, access)
 
     def listed_blocks(self, name: str) -> tuple[ListedBlock, ...]:
         return tuple(block for block in self.rules.incident_blocklist if matches(block.pattern, name))
