@@ -141,6 +141,18 @@ def test_settings_of_the_server_cannot_weaken_a_commit(postgres_url, cluster):
     assert shown == [("on",), ("read committed",)]
 
 
+def test_nor_can_a_setting_that_is_reloaded_later(postgres_url, cluster):
+    with Store(postgres_url) as store:
+        cluster.sql("ALTER SYSTEM SET synchronous_commit = off")
+        try:
+            cluster.sql("SELECT pg_reload_conf()")
+            eventually(lambda: cluster.sql("SHOW synchronous_commit") == [("off",)])
+            assert store.write(lambda tx: tx.rows("SHOW synchronous_commit")) == [("on",)]
+        finally:
+            cluster.sql("ALTER SYSTEM RESET synchronous_commit")
+            cluster.sql("SELECT pg_reload_conf()")
+
+
 def test_a_frozen_replica_gives_up_its_locks(postgres_project):
     holding, thaw = threading.Event(), threading.Event()
 

@@ -33,7 +33,9 @@ _SETTINGS = {
     "jit": "off",
 }
 _SET = "SELECT " + ", ".join(f"set_config('{name}', '{value}', false)" for name, value in _SETTINGS.items())
-_SYNC = "SELECT set_config('synchronous_commit', 'on', false) WHERE current_setting('synchronous_commit') = 'off'"
+# Set even where it is right already, or the session would follow the server's file when that is next reloaded.
+_SYNC = """SELECT set_config(
+'synchronous_commit', coalesce(nullif(current_setting('synchronous_commit'), 'off'), 'on'), false)"""
 _CLOCK = "SELECT extract(epoch FROM clock_timestamp())::float8"
 
 # Advisory locks in this class: 0 is the fence, and each other number is a chain.

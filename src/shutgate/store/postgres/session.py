@@ -107,7 +107,7 @@ class Session:
         return self._values.load_rows(0, result.ntuples, tuple)
 
     def ended(self) -> bool:
-        """Between exchanges the server speaks only to say goodbye."""
+        """Between exchanges the server seldom speaks but to say goodbye, and a mistake costs only a new connection."""
         return self.closed or bool(self._poll.poll(0))
 
     def close(self) -> None:
