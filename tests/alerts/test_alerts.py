@@ -171,3 +171,20 @@ def test_an_alert_that_is_refused_holds_up_no_other(project, receiver):
     receiver.start()
     eventually(lambda: len(receiver.events) == 2)
     assert [event["data"]["approval_id"] for event in receiver.events] == asked[::-1]
+
+
+def test_a_receiver_that_is_gone_is_not_taken_for_one_that_got_the_alert(project, receiver, caplog):
+    receiver.statuses = [410, 410]
+    receiver.start()
+    assert "410" in project.write(HOOKED).run("alerts", "test", code=1).stdout
+    project.gate().run().authorize("refund")
+    eventually(lambda: "410" in caplog.text)
+    assert project.json("status")["undelivered"] == [] and receiver.events == []
+
+
+@pytest.mark.parametrize(
+    ("variable", "value", "cause"),
+    [("ALERT_SECRET", "whsec_", "followed by base64"), ("ALERT_URL", "http://a:b@127.0.0.1/", "no user name")],
+)
+def test_a_useless_secret_or_url_is_named(project, receiver, variable, value, cause):
+    assert cause in project.write(HOOKED).run("alerts", "test", code=1, env={variable: value}).stdout
