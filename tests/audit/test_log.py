@@ -1,10 +1,8 @@
 import json
 import random
 import signal
-import sqlite3
 import stat
 import subprocess
-from contextlib import closing
 from decimal import Decimal
 from itertools import islice
 
@@ -15,6 +13,7 @@ from shutgate.audit import index
 from shutgate.audit.search import Query, search
 from tests.rigs.programs import program
 from tests.rigs.project import eventually
+from tests.rigs.tampering import tamper
 
 POLICY = """
 policy:
@@ -35,11 +34,6 @@ policy:
 def stored(project):
     """Read by another process: closing a handle on the database here would drop this one's locks on it."""
     return subprocess.run(["cat", *(project.folder / ".shutgate").iterdir()], capture_output=True, check=True).stdout
-
-
-def tamper(project, sql):
-    with closing(sqlite3.connect(project.folder / ".shutgate/shutgate.db")) as db, db:
-        db.execute(sql)
 
 
 def test_free_text_is_in_no_file_alert_or_error(project, caplog):

@@ -3,8 +3,7 @@ import html
 import io
 import re
 import shutil
-import sqlite3
-from contextlib import closing
+import subprocess
 
 import pytest
 
@@ -14,9 +13,12 @@ from shutgate.console.charts import PERIODS, Series, chart
 from shutgate.console.paging import find_page
 from shutgate.policy.values import parse_json
 from shutgate.store import Store
+from tests.rigs.cable import Cable
 from tests.rigs.console import POLICY, Console, words
+from tests.rigs.programs import program
 from tests.rigs.project import eventually
 from tests.rigs.provider import Provider
+from tests.rigs.tampering import tamper
 
 HOSTILE = "<img src=x onerror=alert(1)>\"'{{7*7}}"
 
@@ -133,7 +135,17 @@ def test_a_store_that_has_gone_is_reported_and_its_place_is_not(project):
     console = Console(project)
     shutil.rmtree(project.store)
     response = console.post("/incident/block", 503, kind="all", reason="Drill", **{"for": "1h"})
-    assert "was not done" in response.text and project.store not in response.text
+    assert "store cannot be used" in response.text and project.store not in response.text
+
+
+def test_an_answer_whose_commit_is_cut_off_is_not_said_to_have_failed(postgres_project, cluster):
+    project = postgres_project
+    cable = project.enter_context(Cable(cluster.port))
+    console = Console(project, env={"SHUTGATE_STORE": project.store.replace(str(cluster.port), str(cable.port))})
+    approval = console.call("email.send")["approval_id"]
+    cable.cut_after = b"approval_granted"
+    assert "may or may not" in console.post(f"/approvals/{approval}", 503, answer="approve").text
+    assert eventually(lambda: project.records(event="approval_granted"))
 
 
 def test_the_log_pages_through_every_match_once(any_project):
@@ -189,8 +201,7 @@ def test_verifying_finds_a_changed_record(project):
     assert "has not been verified" in words(console.get("/log"))
     assert console.post("/log/verify").json()["ok"]
     assert "The chain was whole when ops verified 2 records" in words(console.get("/log"))
-    with closing(sqlite3.connect(next(project.folder.glob(".shutgate/*.db")))) as database, database:
-        database.execute("UPDATE records SET body = 'damaged' WHERE seq = 2")
+    tamper(project, "UPDATE records SET body = 'damaged' WHERE seq = 2")
     assert not console.post("/log/verify").json()["ok"]
     assert re.search("The chain was broken .* Record 2 has been changed", words(console.get("/log")))
     assert "Unreadable" in words(console.get("/log/2"))
@@ -219,6 +230,21 @@ def test_providers_show_balance_spend_and_exposure(any_project):
     for record in any_project.records():
         console.get(f"/log/{record['seq']}")
     assert f"To paid at {provider.host}" in words(console.get("/log", run="r1"))
+
+
+def test_a_route_shows_its_commit_once_it_has_one(project):
+    policy = """
+        policy: {routes: [chat]}
+        operators: {ops: {token: env:OPS_TOKEN}}
+        providers: {local: {api: openai, base_url: "http://127.0.0.1:9/v1"}}
+        routes: {chat: {provider: local, model: m}}
+    """
+    console = Console(project, policy)
+    git = [program("git"), "-c", "user.name=Test", "-c", "user.email=test@example.com"]
+    assert "Not committed" in words(console.get("/providers"))
+    for step in (["init"], ["add", "."], ["commit", "-m", "Add a route"]):
+        subprocess.run([*git, *step], cwd=project.folder, check=True, capture_output=True)
+    assert "Not committed" not in words(console.get("/providers"))
 
 
 def test_bars_are_to_scale_and_the_smallest_still_shows():

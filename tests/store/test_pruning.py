@@ -5,11 +5,14 @@ import time
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
+from click.testing import CliRunner
 
 from shutgate.audit import index, pruning
 from shutgate.audit.archive import Archive
 from shutgate.audit.verification import verify
 from shutgate.blocks import Target
+from shutgate.cli.commands.prune import prune as prune_command
+from shutgate.ledger import traffic
 from shutgate.store import Store, StoreError
 
 POLICY = """
@@ -206,3 +209,15 @@ def test_counts_are_the_same_by_any_step_and_outlive_their_records(any_project):
         assert index.tallies(gate.keeper.store, "outcome", step_seconds=step).total() == index.SPAN + 10
     prune(any_project)
     assert index.tallies(gate.keeper.store, "outcome").total() > index.SPAN - 10
+
+
+def test_a_record_that_comes_while_pruning_is_not_archived_uncounted(project, monkeypatch):
+    def preserve_and_call(store, preserve=traffic.preserve):
+        preserve(store)
+        read(gate, 1, "late")
+
+    gate = project.gate(POLICY)
+    monkeypatch.setattr(traffic, "preserve", preserve_and_call)
+    words = ["--policy", project.path, "--before", "2099-01-01", "-o", project.folder / "old.jsonl"]
+    assert CliRunner().invoke(prune_command, list(map(str, words))).exit_code == 0
+    assert [record["event"] for record in project.records()] == ["decision", "prune"]

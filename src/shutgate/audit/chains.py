@@ -25,7 +25,7 @@ class Head(Struct, frozen=True):
 def anchors(store: Store) -> list[Head]:
     """Each chain's last archived record."""
     rows = store.read("SELECT chain, seq, hash FROM anchors ORDER BY chain")
-    return [Head(chain, seq, _bytes(digest).hex()) for chain, seq, digest in rows]
+    return [Head(chain, seq, _bytes(digest).hex()) for chain, seq, digest in rows if type(seq) is int]
 
 
 def end_of(heads: Iterable[Head]) -> int:

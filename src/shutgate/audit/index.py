@@ -8,10 +8,10 @@ from collections import Counter
 from collections.abc import Iterable
 from datetime import datetime
 from operator import attrgetter
-from typing import Literal
+from typing import Annotated, Literal
 
 import msgspec
-from msgspec import Struct
+from msgspec import Meta, Struct
 
 from shutgate.store import Store, Transaction
 from shutgate.store.errors import Busy
@@ -35,7 +35,7 @@ class _Data(Struct, frozen=True, gc=False):
 
 
 class Summary(Struct, gc=False):
-    time: datetime
+    time: Annotated[datetime, Meta(tz=True)]
     event: str
     policy: str | None = None
     run_id: str | None = None

@@ -2,13 +2,13 @@
 
 import os
 import time
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, BinaryIO
 
 from msgspec import Struct
 
-from shutgate.audit import archive, chains, index, records, snapshots
-from shutgate.audit.chains import Head, Walk
+from shutgate.audit import archive, chains, index, reading, records, snapshots
+from shutgate.audit.chains import Head, Stored, Walk
 from shutgate.audit.verification import Progress
 from shutgate.store import Store, StoreError, Transaction
 from shutgate.text import format_time
@@ -21,16 +21,20 @@ class Pruned(Struct, frozen=True):
     through_seq: int
 
 
-def prune(store: Store, before: float, path: str, by: str, progress: Progress = lambda seq: None) -> Pruned:
-    """Archives the records up to the first that is not older than `before`. If there are none, it makes no file.
+def prune(
+    store: Store, before: float, path: str, by: str, progress: Progress = lambda seq: None, last_seq: int | None = None
+) -> Pruned:
+    """Archives the records up to the first that is not older than `before`, and none after `last_seq`. If there are
+    none, it makes no file.
 
     The archive is on disk before the log's start is moved, and rows are deleted only after that, a few at a time.
     Raises OSError, with the store unchanged, if the file exists or cannot be written.
     """
     anchors = chains.anchors(store)
+    rows = chains.stored(store, chains.end_of(anchors), store.settled_seq() if last_seq is None else last_seq)
     with open(path, "xb", opener=lambda name, flags: os.open(name, flags, 0o600)) as file:
         try:
-            walk = _write(store, anchors, before, file, progress)
+            walk = _write(store, anchors, _older(rows, before), file, progress)
             _sync(file, path)
         except BaseException:
             os.unlink(path)
@@ -38,38 +42,32 @@ def prune(store: Store, before: float, path: str, by: str, progress: Progress = 
     heads = walk.heads()
     pruned = Pruned(walk.records, chains.end_of(heads))
     if pruned.records:
-        stamp, name = snapshots.latest(store), os.path.basename(path)
-        detail = f"{by} archived {pruned.records:,} records, up to record {pruned.through_seq}, in {name}."
-
-        def cut(tx: Transaction) -> None:
-            tx.move_epoch()  # an idle connection's last record may be about to go
-            if tx.rows("SELECT coalesce(max(seq), 0) FROM anchors") != [(chains.end_of(anchors),)]:
-                raise StoreError(f"Another `prune` has just run, so this one removed nothing. Delete {path}.")
-            tx.execute("DELETE FROM anchors")
-            tx.execute_many(
-                "INSERT INTO anchors VALUES (?, ?, ?)", [(h.chain, h.seq, bytes.fromhex(h.hash)) for h in heads]
-            )
-            fields = {"archive": name, "through": pruned.through_seq, "anchors": chains.seal(heads)}
-            records.note(tx, stamp, "prune", detail=detail, by=by, **fields)
-
-        store.write(cut, durable=True)
+        _move_start(store, anchors, heads, pruned, path, by)
     else:
         os.unlink(path)
     _delete(store, pruned.through_seq, progress)
     return pruned
 
 
-def _write(store: Store, anchors: list[Head], before: float, file: BinaryIO, progress: Progress) -> Walk:
-    walk, named = Walk(), set[str]()
+def _older(rows: Iterable[Stored], before: float) -> Iterator[tuple[Stored, str | None]]:
+    """Each with the policy that it names."""
+    for seq, chain, body, digest in rows:
+        logged = reading.read(seq, body, digest)
+        if records.seconds(logged) >= before:
+            return
+        yield (seq, chain, body, digest), logged["policy"]
+
+
+def _write(
+    store: Store, anchors: list[Head], rows: Iterable[tuple[Stored, str | None]], file: BinaryIO, progress: Progress
+) -> Walk:
+    walk, named = Walk(), set[str | None]()
     walk.resume(anchors)
     archive.write(file, archive.Start(archive.FORMAT, store.id, format_time(store.now()), anchors))
-    for row in chains.stored(store, chains.end_of(anchors), store.settled_seq()):
-        logged = records.read(row[0], row[2], row[3])
-        if records.seconds(logged) >= before:
-            break
+    for row, policy in rows:
         walk.step(*row)
         archive.write(file, archive.Entry.of(row))
-        named.add(logged["policy"])
+        named.add(policy)
         if walk.records % _AT_ONCE == 0:
             progress(row[0])
     if walk.faults:
@@ -89,6 +87,23 @@ def _sync(file: BinaryIO, path: str) -> None:
         os.fsync(folder)
     finally:
         os.close(folder)
+
+
+def _move_start(store: Store, anchors: list[Head], heads: list[Head], pruned: Pruned, path: str, by: str) -> None:
+    stamp, name = snapshots.latest(store), os.path.basename(path)
+    detail = f"{by} archived {pruned.records:,} records, up to record {pruned.through_seq}, in {name}."
+    fields = {"archive": name, "through": pruned.through_seq, "anchors": chains.seal(heads)}
+    rows = [(head.chain, head.seq, bytes.fromhex(head.hash)) for head in heads]
+
+    def move(tx: Transaction) -> None:
+        tx.move_epoch()  # an idle connection's last record may be about to go
+        if tx.rows("SELECT coalesce(max(seq), 0) FROM anchors") != [(chains.end_of(anchors),)]:
+            raise StoreError(f"Another `prune` has just run, so this one removed nothing. Delete {path}.")
+        tx.execute("DELETE FROM anchors")
+        tx.execute_many("INSERT INTO anchors VALUES (?, ?, ?)", rows)
+        records.note(tx, stamp, "prune", detail=detail, by=by, **fields)
+
+    store.write(move, durable=True)
 
 
 def _delete(store: Store, through: int, progress: Progress) -> None:

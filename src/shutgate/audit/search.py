@@ -6,7 +6,7 @@ from typing import Any
 
 from msgspec import Struct
 
-from shutgate.audit import chains, index, records
+from shutgate.audit import chains, index, reading, records
 from shutgate.audit.records import Logged
 from shutgate.audit.redaction import Redactor
 from shutgate.policy.arguments import copy_arguments
@@ -57,7 +57,7 @@ def search(
             progress(end if newest_first else start - 1)
             rows = store.read(sql, (start, end, *likes))
             for row in rows:
-                logged = records.read(*row)
+                logged = reading.read(*row)
                 matched = wanted.items() <= logged.items() and _in_time(logged, query)
                 if matched and (values is None or _holds(logged.get("args"), values)):
                     yield logged

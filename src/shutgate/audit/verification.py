@@ -1,6 +1,7 @@
 """Proves the log whole: every hash follows from the one before, and a checkpoint's records are still there."""
 
 from collections.abc import Callable, Iterable, Sequence
+from contextlib import suppress
 from itertools import groupby
 
 import msgspec
@@ -51,7 +52,8 @@ class Verification(Walk):
                 if number % index.SPAN == 0:
                     progress(line[0])
             elif end is None and isinstance(line, KeptPolicy):
-                kept.add(self._check_policy(line.snapshot()))
+                kept.add(line.digest)
+                self._check_policy(line.digest, _is_intact(line.snapshot()))
             elif end is None and isinstance(line, End):
                 end = line
             else:
@@ -80,8 +82,10 @@ class Verification(Walk):
             raise StoreError(f"The store at {store.location} was pruned while it was being verified. Try again.")
         if sealed != (chains.seal(anchors) if anchors else None):
             self.fault("The log does not start where its last `prune` left it: records have been removed.")
-        digests = [digest for (digest,) in store.read("SELECT digest FROM policies")]
-        self._check_named(named - {self._check_policy(each) for d in digests for each in snapshots.find(store, d)})
+        digests = {digest for (digest,) in store.read("SELECT digest FROM policies") if type(digest) is str}
+        for digest in sorted(digests):
+            self._check_policy(digest, any(each.digest == digest for each in intact_policies(store, digest)))
+        self._check_named(named - digests)
 
     def finish(self) -> None:
         for seq in self.unseen:
@@ -98,14 +102,24 @@ class Verification(Walk):
             self.fault(f"{name} does not go on from the archive before it, which ends at record {reached}.")
         self.resume(after)
 
-    def _check_policy(self, snapshot: Snapshot) -> str:
-        if digest_of(snapshot.source, snapshot.variables) != snapshot.digest:
-            self.fault(f"The stored policy {snapshot.digest} has been changed.")
-        return snapshot.digest
+    def _check_policy(self, digest: str, intact: bool) -> None:
+        if not intact:
+            self.fault(f"The stored policy {digest} has been changed.")
 
     def _check_named(self, absent: Iterable[str | None]) -> None:
         for digest in sorted(filter(None, absent)):
             self.fault(f"Records were decided under the policy {digest}, which has been removed.")
+
+
+def intact_policies(store: Store, prefix: str) -> list[Snapshot]:
+    """The stored policies whose digests start so, but for any that is no longer what its digest stands for."""
+    with suppress(TypeError, msgspec.MsgspecError):  # SQLite lets any type be put in any column
+        return list(filter(_is_intact, snapshots.find(store, prefix)))
+    return []
+
+
+def _is_intact(snapshot: Snapshot) -> bool:
+    return digest_of(snapshot.source, snapshot.variables) == snapshot.digest
 
 
 def parse_checkpoint(data: bytes) -> Checkpoint:

@@ -114,7 +114,9 @@ class Console:
             return _problem(request, refusal.status, str(refusal))
         except StoreError as error:
             self._keeper.unavailable(error)  # the cause goes to the gateway's output, as this may be a stranger
-            return _problem(request, 503, "The store cannot be used, so that was not done. See the gateway's output.")
+            # A commit whose answer was lost may stand, and so does one after which only a read failed.
+            doubt = " That may or may not have been done: look in the log." if request.method == "POST" else ""
+            return _problem(request, 503, f"The store cannot be used; see the gateway's output.{doubt}")
 
     def _guard(self, page: Callable[[Visit], Response], arrival: Arrival) -> Response:
         visit = entrance.admit(arrival, self._jobs)

@@ -1,7 +1,7 @@
 """The templates. Whatever they print is escaped, and its invisible characters are written out."""
 
 import re
-from datetime import UTC, datetime
+import time
 from functools import cache
 from hashlib import sha256
 from pathlib import Path
@@ -29,7 +29,7 @@ def link(path: str, **query: object) -> str:
 
 
 def clock(moment: float, form: str = "%b %d, %H:%M:%S") -> str:
-    return datetime.fromtimestamp(moment, UTC).strftime(form)
+    return time.strftime(form, time.gmtime(moment))
 
 
 def compact(count: float) -> str:

@@ -23,10 +23,11 @@ def prune(invocation: Invocation, before: float, output: str) -> None:
         with progress("Verifying", last_seq(store)) as update:
             if faults := verify(store, progress=update).faults:
                 raise Failure(f"{faults[0]} A damaged log is not pruned; see `shutgate verify`.", FINDING)
+        summed = store.settled_seq()
         traffic.preserve(store)
         try:
             with progress("Archiving", last_seq(store)) as update:
-                pruned = pruning.prune(store, before, output, targets.actor(desk), update)
+                pruned = pruning.prune(store, before, output, targets.actor(desk), update, summed)
         except OSError as error:
             raise Failure(f"{output} cannot be written: {error.strerror}. Nothing was removed.") from None
     if invocation.json:

@@ -2,7 +2,7 @@ import sys
 
 import click
 
-from shutgate.audit import snapshots
+from shutgate.audit.verification import intact_policies
 from shutgate.cli.invocation import FINDING, Failure, Invocation, command
 from shutgate.cli.output import complain, emit, say
 
@@ -16,9 +16,10 @@ def show(invocation: Invocation, digest: str, lock: bool) -> None:
     DIGEST is the record's `policy`, or the start of it.
     """
     with invocation.store() as store:
-        found = snapshots.find(store, digest.strip().lower())
+        found = intact_policies(store, digest.strip().lower())
     if not found:
-        raise Failure(f"No policy {digest} is in {store.location}. `shutgate log --json` gives each record's.", FINDING)
+        fix = "`shutgate log --json` gives each record's, and `shutgate verify` names one that was changed or removed."
+        raise Failure(f"No policy {digest} is in {store.location}. {fix}", FINDING)
     if len(found) > 1:
         raise Failure(f"{len(found)} policies start with `{digest}`. Give more of the digest.")
     snapshot, source = found[0], found[0].source

@@ -7,6 +7,8 @@ from typing import Literal
 from starlette.responses import Response
 
 from shutgate import blocks
+from shutgate.audit.records import Stamp
+from shutgate.audit.snapshots import stamp_of
 from shutgate.console.charts import Chart, Period, Series, chart
 from shutgate.console.rendering import cents
 from shutgate.console.visit import Visit
@@ -14,13 +16,13 @@ from shutgate.ledger.accounts import balances
 from shutgate.ledger.money import dollars
 from shutgate.ledger.traffic import Spend, received, spend
 from shutgate.models.exposure import recipients
-from shutgate.models.provenance import origins
+from shutgate.models.provenance import Origin, origins
+from shutgate.policy.evaluator import Policy
 
 _PERIODS = ("24h", "7d", "30d", "90d")
 _COLOURS = 5
 _MOST_ROWS = 6
 _SPLITS: tuple[Literal["route", "agent", "tenant"], ...] = ("route", "agent", "tenant")
-_origins = lru_cache(maxsize=1)(origins)  # which asks git
 
 
 def show(visit: Visit) -> Response:
@@ -40,9 +42,15 @@ def show(visit: Visit) -> Response:
         splits={by: _costs(spend(store, by, since)).most_common(_MOST_ROWS) for by in _SPLITS},
         recipients=[] if visit.edition.error else recipients(policy, visit.now, active),
         blocked={name for name in policy.rules.providers if blocks.find(active, visit.now, provider=name)},
-        origins=_origins(policy) if policy.rules.routes else {},
+        origins=_origins(policy, stamp_of(policy)) if policy.rules.routes else {},
         received=received(store, since=since),
     )
+
+
+@lru_cache(maxsize=1)
+def _origins(policy: Policy, present: Stamp) -> dict[str, Origin]:
+    """Reading git's history is slow, so the answer is kept until the policy or the repository's HEAD changes."""
+    return origins(policy)
 
 
 def _costs(steps: list[Spend]) -> Counter[str]:
