@@ -177,6 +177,30 @@ def test_a_denial_leads_to_a_grant_that_permits_it(project, page):
     assert drafted.evaluate("crm.export", args={"limit": 5, "to": "x"}).outcome == "deny"
 
 
+def test_a_value_that_is_searched_for_is_in_no_address(project, page):
+    console, addresses = Console(project), []
+    with project.gate().run(agent="bot", tenant="acme") as run:
+        for number in range(104):
+            run.authorize("kb.read", {"q": "MARKER é&%" if number % 2 else "other"})
+    page.on("request", lambda request: addresses.append(request.url))
+    sign_in(page, f"{console.url}/log", "ops")
+    page.get_by_text("More filters").click()
+    page.get_by_label("Value").fill("MARKER é&%")
+    page.keyboard.press("Enter")
+    page.wait_for_url(re.compile("held="))
+    page.get_by_role("link", name="Older").click()
+    expect(page.locator("#records tr")).to_have_count(2)
+    page.wait_for_function("() => document.readyState === 'complete'")
+    with page.expect_download() as download:
+        page.get_by_role("button", name="Export as JSON Lines").click()
+    assert len(download.value.path().read_text().splitlines()) == 52
+    assert "MARKER" not in "".join(addresses)
+    elsewhere = page.context.new_page()
+    elsewhere.goto(page.url)
+    expect(elsewhere.get_by_role("alert")).to_contain_text("Type it again")
+    assert elsewhere.locator("#records tr").count() == 0
+
+
 def test_the_one_time_link_opens_the_console_once(project, page):
     console = Console(project, "policy: {allowlist: [kb.read]}")
     page.goto(console.greeting["console"])

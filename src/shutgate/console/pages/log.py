@@ -2,6 +2,7 @@
 
 import re
 from typing import Any, cast, get_args
+from urllib.parse import unquote
 
 from msgspec.structs import asdict, replace
 from starlette.responses import JSONResponse, Response, StreamingResponse
@@ -42,7 +43,10 @@ def show(visit: Visit) -> Response:
     timeline = "run" in filters
     records: list[Logged] = []
     further, problem = None, ""
+    address = {**filters, "value": None, "held": held} if (held := visit.field("held")) else filters
     try:
+        if held and "value" not in filters:
+            raise ValueError("This search is for a value, which stays in the tab where it was typed. Type it again")
         query, start = _query(filters, visit.now), _seq(visit.field("from"))
         query = replace(query, after_seq=start or 0) if timeline else replace(query, before_seq=start)
         records, further = find_page(store, query, _PAGE_SIZE, not timeline, _SEARCH_SECONDS)
@@ -56,7 +60,8 @@ def show(visit: Visit) -> Response:
         choices=_CHOICES,
         timeline=timeline,
         records=records,
-        further=further and link("/log", **filters, **{"from": further}),
+        first=link("/log", **address),
+        further=further and link("/log", **address, **{"from": further}),
         unfinished=further if len(records) < _PAGE_SIZE else None,
         head=next(search(store, Query(), newest_first=True), None),
         verified=next(search(store, Query(event="verify"), newest_first=True), None),
@@ -87,7 +92,10 @@ def verify(visit: Visit) -> Response:
 
 
 def _filters(visit: Visit) -> dict[str, str]:
-    return {name: visit.field(name) for name in _FILTERS if visit.field(name)}
+    filters = {name: visit.field(name) for name in _FILTERS}
+    if visit.field("held"):  # the page keeps the value out of its address
+        filters["value"] = unquote(visit.request.headers.get("console-value", "")).strip()
+    return {name: text for name, text in filters.items() if text}
 
 
 def _query(filters: dict[str, str], now: float) -> Query:

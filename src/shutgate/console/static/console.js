@@ -13,8 +13,7 @@ document.addEventListener("formdata", (event) => {
 }, true);
 
 function send(url, accept, options) {
-  const headers = { accept, "console-key": localStorage.consoleKey };
-  return fetch(url, { headers, signal: AbortSignal.timeout(15000), ...options });
+  return fetch(url, { headers: { accept, ...privateHeaders() }, signal: AbortSignal.timeout(15000), ...options });
 }
 
 async function ask(url, options) {

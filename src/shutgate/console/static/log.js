@@ -2,9 +2,14 @@
 
 const PAGE_SIZE = 50;
 
-// Leaves empty filters out of the address, which people share.
+// People share addresses, and browsers and proxies keep them. So empty filters are left out, and a value, which may
+// be the very text that the log does not keep, stays in this tab under a name that the address gives.
 document.querySelector(".filters").addEventListener("formdata", ({ formData }) => {
-  for (const [name, value] of [...formData]) if (!value) formData.delete(name);
+  if (formData.get("value").trim()) {
+    formData.set("held", crypto.getRandomValues(new Uint32Array(1))[0]);
+    sessionStorage.setItem(`value ${formData.get("held")}`, formData.get("value"));
+  }
+  for (const [name, value] of [...formData]) if (!value || name === "value") formData.delete(name);
 });
 
 document.querySelector(".chain")?.addEventListener("submit", ({ submitter }) => {

@@ -11,7 +11,7 @@ function showForm(text = "") {
 }
 
 async function enter() {
-  const response = await fetch(location.href, { headers: { "console-key": localStorage.consoleKey } });
+  const response = await fetch(location.href, { headers: privateHeaders() });
   if (response.status === 401) return showForm();
   const text = await response.text();
   // Only a page has been escaped as one. Anything else stays text.
