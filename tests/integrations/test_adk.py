@@ -72,6 +72,46 @@ def test_a_tool_that_asks_for_confirmation_itself_is_counted_once(shop):
     assert shop.results() == [("delegate", "ok")]
 
 
+def careful_refund(shop):
+    def refund(tool_context: ToolContext, order_id: str, amount: float, currency: str = "USD") -> str:
+        if tool_context.tool_confirmation:
+            return shop.refund(order_id, amount)
+        tool_context.request_confirmation(hint="Sure?")
+        tool_context.actions.skip_summarization = True
+        return "asked"
+
+    return refund
+
+
+def test_resuming_the_gates_pause_does_not_answer_the_tools_own_question(shop):
+    rig = root(shop, tools=[careful_refund(shop)])
+    shop.gate.approve(*rig.ask([LARGE]))
+    assert (rig.resume([LARGE]), shop.ran) == ([], [])
+    assert "same call again" in rig.script.read[-1]
+    assert [pause.args["toolConfirmation"]["hint"] for pause in rig.pauses] == ["Sure?"]
+    assert (rig.resume(), shop.ran, shop.results()) == ([], [("refund", 150)], [("refund", "ok")])
+
+
+def test_a_workflows_tool_asks_its_own_question_after_the_gates(shop):
+    def order():
+        return LARGE[1]
+
+    rig = root(shop)
+    rig.use(Workflow(name="flow", edges=[("START", order, FunctionTool(careful_refund(shop)))]))
+    shop.gate.approve(*rig.ask())
+    rig.resume()
+    assert (len(rig.pauses), shop.ran) == (1, [])
+    rig.resume()
+    assert shop.ran == [("refund", 150)]
+
+
+def test_a_tool_that_requires_confirmation_is_asked_about_first_and_once(shop):
+    rig = root(shop, tools=[FunctionTool(shop.refund, require_confirmation=True)])
+    rig.ask([LARGE])
+    shop.gate.approve(stopped(rig.resume).approval_id)
+    assert (rig.resume(), shop.ran) == ([], [("refund", 150)])
+
+
 def test_a_tool_is_unchanged_for_a_runner_without_the_plugin(shop):
     rig = root(shop, tools=[FunctionTool(shop.wipe)])
     stopped(rig.ask, [WIPE])

@@ -1,6 +1,8 @@
+import asyncio
 import itertools
 import subprocess
 import sys
+from contextlib import suppress
 from typing import Annotated
 
 import msgspec
@@ -272,3 +274,14 @@ def test_a_narrowing_given_as_an_iterator_serves_every_conversation(shop, framew
     agent.ask([READ])
     agent.ask([READ])
     assert len(shop.ran) == 2
+
+
+@pytest.mark.parametrize("later", ["generator", "future"])
+def test_work_that_a_tool_leaves_undone_is_no_prerequisite(shop, framework, later):
+    async def lookup(order_id: str):
+        return (each for each in [order_id]) if later == "generator" else asyncio.get_running_loop().create_future()
+
+    agent = framework(shop.gate, [lookup, shop.reship], agent="bot")
+    with suppress(Exception):  # a framework may fail to put such a result into words
+        agent.ask([LOOKUP], [RESHIP])
+    assert (shop.results(), shop.ran) == ([("lookup", "error")], [])

@@ -112,6 +112,30 @@ def test_a_tool_that_asks_for_approval_itself_is_counted_once(shop):
     assert shop.results() == [("delegate", "ok")]
 
 
+def test_resuming_the_gates_pause_does_not_answer_the_tools_own_question(shop):
+    def refund(ctx: RunContext, order_id: str, amount: float, currency: str = "USD") -> str:
+        if not ctx.tool_call_approved:
+            raise pydantic_ai.ApprovalRequired({"shutgate": {"approval_id": "its own"}})
+        return shop.refund(order_id, amount)
+
+    agent = Agent(shop.gate, [refund], agent="bot")
+    shop.gate.approve(*agent.ask([LARGE]))
+    assert (agent.resume(), shop.ran) == (["its own"], [])
+    assert (agent.resume(), shop.ran) == ([], [("refund", 150)])
+
+
+def test_a_tool_that_requires_approval_is_asked_about_first_and_once(shop):
+    agent = agent_of(shop, [LARGE], tools=[pydantic_ai.Tool(shop.refund, requires_approval=True)])
+    result = agent.run_sync("Hi")
+    for _ in range(2):
+        (call,) = result.output.approvals
+        if pause := result.output.metadata.get(call.tool_call_id):
+            shop.gate.approve(pause["shutgate"]["approval_id"])
+        answers = DeferredToolResults(approvals={call.tool_call_id: True})
+        result = agent.run_sync(message_history=result.all_messages(), deferred_tool_results=answers)
+    assert (result.output, shop.ran) == ("done", [("refund", 150)])
+
+
 def test_arguments_overridden_on_resume_need_their_own_approval(shop):
     agent = agent_of(shop, [LARGE])
     result = agent.run_sync("Hi")

@@ -92,6 +92,10 @@ def test_locks_taken_in_any_order_lose_no_update_and_refuse_nobody(stores):
     assert (found.records, found.faults) == (400, [])
 
 
+async def awrite(store, *args, **options):
+    return await store.awrite(*args, **options)
+
+
 @pytest.mark.parametrize("durable", [True, False])
 def test_one_bad_job_in_a_group_fails_alone_and_none_runs_twice(stores, durable):
     def work(tx, number):
@@ -102,7 +106,7 @@ def test_one_bad_job_in_a_group_fails_alone_and_none_runs_twice(stores, durable)
             tx.afterwards.append(lambda: 1 / 0)
 
     async def all_at_once():
-        jobs = [stores[0].awrite(lambda tx, number=number: work(tx, number), durable) for number in range(40)]
+        jobs = [awrite(stores[0], lambda tx, number=number: work(tx, number), durable) for number in range(40)]
         return await asyncio.gather(*jobs, return_exceptions=True)
 
     results = asyncio.run(all_at_once())
@@ -114,7 +118,7 @@ def test_the_work_of_one_turn_of_a_loop_shares_a_commit_and_cancelled_work_is_dr
     async def turn():
         await store.awrite(look)
         tasks = [
-            asyncio.create_task(store.awrite(lambda tx: (look(tx), times.append(tx.now)), keep=n == 0))
+            asyncio.create_task(awrite(store, lambda tx: (look(tx), times.append(tx.now)), keep=n == 0))
             for n in range(5)
         ]
         await asyncio.sleep(0)

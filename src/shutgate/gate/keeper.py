@@ -3,7 +3,7 @@
 import os
 import time
 import weakref
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
 from contextlib import suppress
 from typing import Unpack
 
@@ -108,8 +108,8 @@ class Keeper:
         """
         self.note(lambda tx: call.commit_result(tx, ok, error))
 
-    async def afinish(self, call: Call, ok: bool | None, error: str | None = None) -> None:
-        await self.anote(lambda tx: call.commit_result(tx, ok, error))
+    def afinish(self, call: Call, ok: bool | None, error: str | None = None) -> Awaitable[None]:
+        return self.anote(lambda tx: call.commit_result(tx, ok, error))
 
     def pause(self, call: Call, token: str) -> None:
         """In place of `finish`, when the tool has asked something. One repeat with `resume=token` may go on."""

@@ -59,11 +59,15 @@ class Adapter:
         self._opens_runs = not options.keys().isdisjoint(("agent", "tenant", "user", "id"))
         self._latest: tuple[object, Run] | None = None
 
+    def surrounding(self) -> Run | None:
+        """The run that this code is inside, if the adapter has nothing to narrow it with."""
+        return None if self._identity else self.gate.current_run()
+
     def run(self, context: object, conversation: str | None) -> Run:
         """The surrounding run, narrowed by this adapter's identity; or else the run of the framework's conversation."""
+        if run := self.surrounding():
+            return run
         outer = self.gate.current_run()
-        if outer and not self._identity:
-            return outer
         # As lists, since an iterator's `repr` does not show what it holds.
         identity: dict[str, Any] = {
             name: listed(given(context)) if callable(given) else given for name, given in self._identity.items()
@@ -154,6 +158,8 @@ class Step:
 
     def arguments(self, call: Call, args: Mapping[str, Any]) -> dict[str, Any]:
         """What to run the tool with: the copy that was judged, and whatever its decorator ignores."""
+        if call.args.keys() == args.keys():
+            return call.args
         return {name: call.args.get(name, value) for name, value in args.items()}
 
     def turn_away(self, args: object) -> str | None:
@@ -202,6 +208,11 @@ class Stopping:
     def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
         if isinstance(error, Refused):
             raise (self._denied if isinstance(error, Denied) else self._waiting)(error.decision) from None
+
+
+def was_held(call: Call) -> bool:
+    """Whether the call goes on from the gate's own pause. The answer to that must not pass for one to the tool's."""
+    return call.decision.reason == "human_approved" and not call.resumed
 
 
 def read_arguments(text: str) -> object:

@@ -1,6 +1,5 @@
 """Google's Agent Development Kit."""
 
-import inspect
 from collections.abc import Awaitable, Callable
 from contextvars import ContextVar
 from typing import Any, Unpack
@@ -16,9 +15,11 @@ from google.adk.tools.function_tool import FunctionTool
 from google.adk.tools.set_model_response_tool import SetModelResponseTool
 from google.adk.tools.tool_context import ToolContext
 from google.adk.workflow._errors import NodeInterruptedError
+from google.adk.workflow._tool_node import _ToolNode
 from google.genai import types
 
-from shutgate.integrations.adapter import Adapter, Options, Step
+from shutgate.caches import remember
+from shutgate.integrations.adapter import Adapter, Options, Step, was_held
 from shutgate.library.gate import Gate
 from shutgate.library.run import Run, Running, find_refusal
 from shutgate.policy.decision import Decision, Refused, refusal
@@ -28,8 +29,11 @@ Arguments = dict[str, Any]
 _ANSWERS = (SetModelResponseTool, FinishTaskTool)  # how ADK takes an agent's structured answer; they do nothing else
 _STEP = "_shutgate_step"
 _UNPLUGGED = "This AgentTool has `include_plugins=False`, so its agent would run without the gate."
+_ASK_AGAIN = "The call is approved, but the tool has a question of its own. Make exactly the same call again."
+_MOST_UNASKED = 1000
 # ADK hands the model a `single_turn` sub-agent's error as if it were a result. This collects those that must stop it.
 _stops: ContextVar[list[Refused]] = ContextVar("shutgate_stops")
+_unasked: dict[tuple[str, str], Step] = {}  # paused calls that the model is to repeat, by invocation and tool
 
 
 class GatePlugin(BasePlugin):
@@ -79,7 +83,7 @@ class GatePlugin(BasePlugin):
         """Later callbacks can still change the arguments, so this only arranges for the tool itself to be judged."""
         if type(tool) in _ANSWERS or isinstance(tool, _TaskAgentTool):
             return None
-        step = self._adapter.step(self._run(tool_context), tool.name, _function(tool), tool_context.function_call_id)
+        step = self._adapter.step(self._run(tool_context), tool.name, _function(tool), _call_id(tool_context))
         if type(tool) is BaseTool:  # ADK's stand-in for a name that it does not know
             told = await step.aturn_away(tool_args)
             return {"error": told} if told else None
@@ -130,14 +134,21 @@ class _GatedRun:
             told = await step.aturn_away(args)
             return {"error": told} if told else self.tool._build_validation_error_response(errors)
         unplugged = isinstance(self.tool, AgentTool) and not self.tool.include_plugins
-        call = await step.aadmit(values, _is_rerun(tool_context), _UNPLUGGED if unplugged else None)
+        earlier = _unasked.pop((tool_context.invocation_id, step.tool), None) if _unasked else None
+        again = earlier is not None or _is_rerun(tool_context)
+        call = await (earlier or step).aadmit(values, again, _UNPLUGGED if unplugged else None)
         if call.decision.outcome == "approval_required" and _can_pause(tool_context):
             return _pause(step, call.decision, tool_context)
+        # `require_confirmation` is asked before the gate is, so then the answer was the tool's own.
+        held = confirmation and was_held(call) and not await self.tool.check_require_confirmation(args, tool_context)
+        if held:
+            tool_context.tool_confirmation = None
         try:
             async with Running(step.run, call) as running:
-                return await self._carry_out(running, step, step.arguments(call, values), tool_context)
+                result = await self._carry_out(running, step, step.arguments(call, values), tool_context)
         except Exception as error:
             return {"error": step.adapter.tell_error(error)}
+        return _ask_later(step, tool_context) if held and _cannot_ask(tool_context) else result
 
     async def _carry_out(self, running: Running, step: Step, args: Arguments, context: ToolContext) -> Any:
         stops: list[Refused] = []
@@ -156,9 +167,9 @@ class _GatedRun:
             running.pause(step.token)
         elif (detect and detect(result)) or (isinstance(result, dict) and _reports_error(result)):
             running.fail()
-        elif self.tool.is_long_running or inspect.isasyncgen(result):
+        elif self.tool.is_long_running:
             running.leave_unfinished()
-        return result
+        return running.returned(result)
 
     def _convert(self, args: Arguments) -> tuple[Arguments, list[str]]:
         """The arguments as the function will get them."""
@@ -182,6 +193,29 @@ def _pause(step: Step, decision: Decision, context: ToolContext) -> Arguments:
     context.request_confirmation(hint=decision.detail, payload={"shutgate": step.request(decision)})
     context.actions.skip_summarization = True
     return {"error": f"The call waits for a person. {decision}"}
+
+
+def _cannot_ask(context: ToolContext) -> bool:
+    """Whether the tool has asked for a confirmation that ADK would drop: an agent's resumed call has had its one."""
+    return bool(context.actions.requested_tool_confirmations) and _by_agent(context)
+
+
+def _ask_later(step: Step, context: ToolContext) -> Arguments:
+    """The tool's own question is put when the model repeats the call, which goes on from this one."""
+    context.actions.requested_tool_confirmations.clear()
+    context.actions.skip_summarization = None
+    remember(_unasked, (context.invocation_id, step.tool), step, _MOST_UNASKED)
+    return {"error": _ASK_AGAIN}
+
+
+def _by_agent(context: ToolContext) -> bool:
+    """Or else by a workflow's tool node."""
+    return type(context.node) is not _ToolNode
+
+
+def _call_id(context: ToolContext) -> str | None:
+    """A node makes up a new id each time that it runs."""
+    return context.function_call_id if _by_agent(context) else f"{context.invocation_id} {context.node_path}"
 
 
 def _is_rerun(context: ToolContext) -> bool:

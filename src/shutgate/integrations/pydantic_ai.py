@@ -1,5 +1,6 @@
 """Pydantic AI agents."""
 
+import inspect
 from collections.abc import Awaitable, Callable
 from contextvars import ContextVar
 from dataclasses import replace
@@ -14,7 +15,7 @@ from pydantic_ai.output import OutputContext
 from pydantic_ai.tools import ToolDefinition
 
 from shutgate.gate.call import Call
-from shutgate.integrations.adapter import Adapter, Options, Step, read_arguments
+from shutgate.integrations.adapter import Adapter, Options, Step, read_arguments, was_held
 from shutgate.library.gate import Gate
 from shutgate.library.run import Run, Running
 
@@ -24,20 +25,24 @@ Arguments = dict[str, Any]
 class _Execution:
     """One call, from the `wrap_` hook around it to the hooks inside, where alone its arguments are final."""
 
-    __slots__ = ("_running", "_token", "call")
+    __slots__ = ("_step", "call", "handler", "running")
 
-    def __init__(self, call: ToolCallPart | None) -> None:
+    def __init__(self, call: ToolCallPart | None, handler: Callable[[Any], Awaitable[Any]]) -> None:
         self.call = call
-        self._running: Running | None = None
+        self.handler = handler
+        self.running: Running | None = None
 
     def begin(self, step: Step, call: Call) -> None:
-        self._running, self._token = Running(step.run, call).__enter__(), step.token
+        self._step, self.running = step, Running(step.run, call).__enter__()
+        if self.call and was_held(call):
+            # Hooks get copies of the context. The tool's own is known only to the function that will call it.
+            inspect.getclosurevars(self.handler).nonlocals["ctx"].tool_call_approved = False
 
     async def end(self, error: BaseException | None) -> None:
-        running, self._running = self._running, None
+        running, self.running = self.running, None
         if running is not None:
             if isinstance(error, ApprovalRequired):
-                running.pause(self._token)
+                running.pause(self._step.token)
             elif isinstance(error, CallDeferred):
                 running.leave_unfinished()
             await running.__aexit__(type(error) if error else None)
@@ -125,7 +130,9 @@ class GateCapability(AbstractCapability[Any]):
         self, ctx: RunContext[Any], *, call: ToolCallPart, tool_def: ToolDefinition, args: Arguments, result: Any
     ) -> Any:
         execution = _execution.get(None)
-        if execution and execution.call is call:  # this hook also gets results that come from outside the run
+        # This hook also gets results that come from outside the run.
+        if execution and execution.running and execution.call is call:
+            execution.running.returned(result)
             await execution.end(None)
         return result
 
@@ -173,7 +180,7 @@ class GateCapability(AbstractCapability[Any]):
 
 
 async def _surround(handler: Callable[[Any], Awaitable[Any]], value: Any, call: ToolCallPart | None = None) -> Any:
-    execution, failure = _Execution(call), None
+    execution, failure = _Execution(call, handler), None
     token = _execution.set(execution)
     try:
         return await handler(value)
@@ -182,7 +189,8 @@ async def _surround(handler: Callable[[Any], Awaitable[Any]], value: Any, call: 
         raise
     finally:
         _execution.reset(token)
-        await execution.end(failure)
+        if execution.running:
+            await execution.end(failure)
 
 
 def _tools(ctx: RunContext[Any]) -> dict[str, Any]:

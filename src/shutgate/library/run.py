@@ -16,6 +16,7 @@ T = TypeVar("T")
 Restore = Callable[[dict[str, Any]], dict[str, Any]]
 
 _LATER = (CoroutineType, GeneratorType, AsyncGeneratorType)
+_UNAWAITED = "This tool returned a coroutine. Use `await run.acall(...)`, or make the tool itself an `async def`."
 _UNRELATED = "This run was entered inside another, which it could widen; call `gate.run(...)` there instead."
 
 
@@ -61,7 +62,7 @@ class Running:
         if isinstance(result, _LATER) or hasattr(type(result), "add_done_callback"):
             if isinstance(result, CoroutineType):
                 result.close()
-                raise TypeError("This tool is async. Use `await run.acall(...)`, or decorate the `async def` itself.")
+                raise TypeError(_UNAWAITED)
             self.leave_unfinished()
         return result
 
@@ -83,12 +84,11 @@ class Running:
     async def __aenter__(self) -> Self:
         return self.__enter__()
 
-    async def __aexit__(self, kind: type[BaseException] | None, *_: object) -> None:
+    def __aexit__(self, kind: type[BaseException] | None, *_: object) -> Awaitable[None]:
         ok, error = self._leave(kind)
         if self._pause is None:
-            await self._run.keeper.afinish(self._call, ok, error)
-        else:
-            await self._run.keeper.apause(self._call, self._pause)
+            return self._run.keeper.afinish(self._call, ok, error)
+        return self._run.keeper.apause(self._call, self._pause)
 
     def _leave(self, kind: type[BaseException] | None) -> tuple[bool | None, str | None]:
         self._frame.unclaimed.clear()  # a task that the tool left behind still holds this frame

@@ -5,7 +5,7 @@ import re
 import threading
 import time
 import weakref
-from collections.abc import Callable, Sequence
+from collections.abc import Awaitable, Callable, Sequence
 from typing import TYPE_CHECKING, Any, TypeVar
 
 from shutgate.store.database import Database, Pace, Receipt, Row
@@ -79,18 +79,12 @@ class Store:
             return (committer or self._new_committer()).wait(work, durable)  # type: ignore[no-any-return]
         return self._use(self._writer, work, _DURABLE if durable else _QUICK)
 
-    async def awrite(self, work: Callable[[Transaction], T], durable: bool = False, keep: bool = False) -> T:
+    def awrite(self, work: Callable[[Transaction], T], durable: bool = False, keep: bool = False) -> Awaitable[T]:
         """As `write`, without holding up the event loop: whatever might wait goes to a thread.
 
         Work that has not started when its task is cancelled is dropped, unless `keep` is set.
         """
-        committer = self._committer or self._new_committer()
-        if committer.same_task_again() and not durable:
-            try:
-                return self.write_inline(work)
-            except Busy:
-                pass
-        return await committer.gather(work, durable, keep)  # type: ignore[no-any-return]
+        return (self._committer or self._new_committer()).write(work, durable, keep)
 
     def write_alone(self, work: Callable[[Transaction], T], durable: bool) -> T:
         return self._use(self._writer, work, _DURABLE if durable else _QUICK)

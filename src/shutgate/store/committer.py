@@ -6,7 +6,9 @@ import threading
 from collections.abc import Callable
 from contextlib import suppress
 from queue import Empty, SimpleQueue
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, Any
+
+from msgspec import Struct
 
 from shutgate.store.errors import Busy, Rejected, StoreError
 from shutgate.store.transaction import Transaction
@@ -19,7 +21,7 @@ _THREAD = "shutgate-committer"
 _Future = asyncio.Future[Any] | concurrent.futures.Future[Any]
 
 
-class _Job(NamedTuple):
+class _Job(Struct, gc=False):
     work: Callable[[Transaction], Any]
     durable: bool
     keep: bool
@@ -40,18 +42,22 @@ class Committer:
     def busy(self) -> bool:
         return self._idle < self._threads or not self._queue.empty()
 
-    def same_task_again(self) -> bool:
-        """A task that follows itself has nobody to share a commit with. After any other, more may well be ready."""
-        last, self._last_task = self._last_task, id(asyncio.current_task())
-        return last == self._last_task
-
-    def gather(self, work: Callable[[Transaction], Any], durable: bool, keep: bool) -> "asyncio.Future[Any]":
+    def write(self, work: Callable[[Transaction], Any], durable: bool, keep: bool) -> "asyncio.Future[Any]":
         """The work of one turn of the event loop is committed together: on that loop, unless it would have to wait."""
         loop = asyncio.get_running_loop()
+        future, task = loop.create_future(), id(asyncio.current_task(loop))
+        # A task that follows itself has nobody to share a commit with. After any other, more may well be ready.
+        if task == self._last_task and not durable:
+            try:
+                future.set_result(self._store.write_inline(work))
+                return future
+            except Busy:
+                pass
+        self._last_task = task
         if (jobs := self._gathered.get(loop)) is None:
             jobs = self._gathered[loop] = []
             loop.call_soon(self._commit_gathered, loop)
-        jobs.append(_Job(work, durable, keep, future := loop.create_future()))
+        jobs.append(_Job(work, durable, keep, future))
         return future
 
     def _commit_gathered(self, loop: asyncio.AbstractEventLoop) -> None:

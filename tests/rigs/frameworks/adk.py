@@ -12,7 +12,11 @@ from google.genai import types
 from shutgate.integrations.adk import GatePlugin
 from tests.rigs.frameworks import Rig
 
-CONFIRM = "adk_request_confirmation"
+# How an agent and a workflow ask, and where each puts the confirmation's payload.
+ASKS = {
+    "adk_request_confirmation": lambda args: args["toolConfirmation"].get("payload"),
+    "adk_request_input": lambda args: args["payload"].get("confirmation_payload"),
+}
 
 
 class Model(BaseLlm):
@@ -65,7 +69,7 @@ class Agent(Rig):
 
     async def _input(self, resume):
         if resume:
-            answer = {"name": CONFIRM, "response": {"confirmed": self.confirmed}}
+            answer = {"name": self.pauses[0].name, "response": {"confirmed": self.confirmed}}
             parts = [types.Part(function_response=types.FunctionResponse(id=c.id, **answer)) for c in self.pauses]
         else:
             self._session = await self.runner.session_service.create_session(app_name="shop", user_id="u1")
@@ -73,6 +77,6 @@ class Agent(Rig):
         return {"user_id": "u1", "session_id": self._session.id, "new_message": types.Content(role="user", parts=parts)}
 
     def _waiting(self, events):
-        self.pauses = [call for event in events for call in event.get_function_calls() if call.name == CONFIRM]
-        payloads = [call.args["toolConfirmation"].get("payload") for call in self.pauses]
+        self.pauses = [call for event in events for call in event.get_function_calls() if call.name in ASKS]
+        payloads = [ASKS[call.name](call.args) for call in self.pauses]
         return [payload["shutgate"]["approval_id"] for payload in payloads if payload]

@@ -1,7 +1,7 @@
 """One tool call inside a `ToolNode`: judged on its final arguments, then run, paused or refused."""
 
 import inspect
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any, cast
 from weakref import WeakKeyDictionary
 
@@ -14,11 +14,13 @@ from langgraph.errors import GraphBubbleUp, GraphInterrupt, ParentCommand
 from langgraph.types import Command, interrupt
 
 from shutgate.gate.call import Call
-from shutgate.integrations.adapter import Step, Stopping
+from shutgate.integrations.adapter import Step, Stopping, was_held
 from shutgate.library.run import Running
 from shutgate.policy.decision import ApprovalRequired, Denied
 
 _ALONE = "The call was not made. It needs a person's approval, so make it again by itself, with no other call."
+# LangChain turns a result into text before any hook sees it. This is how work that is still to be done then reads.
+_UNFINISHED = ("<generator object ", "<async_generator object ", "<coroutine object ", "<Task ", "<Future ")
 
 
 # LangGraph's error handling and LangChain's retries let a GraphBubbleUp pass, where they would swallow the stop.
@@ -37,16 +39,18 @@ _unlisted: WeakKeyDictionary[type, set[str]] = WeakKeyDictionary()  # for each s
 class _Running(Running):
     """Knows the ways in which a LangGraph tool can end."""
 
+    __slots__ = ("_step",)
+
     def __init__(self, step: Step, call: Call) -> None:
-        super().__init__(step.run, call)
+        Running.__init__(self, step.run, call)
         self._step = step
 
     def noted(self, result: Any) -> Any:
-        for item in result if isinstance(result, list) else [result]:
-            update = item.update if isinstance(item, Command) else [item]
-            messages = update.get("messages", ()) if isinstance(update, dict) else update
-            if isinstance(messages, list) and any(getattr(each, "status", None) == "error" for each in messages):
+        for message in (result,) if type(result) is ToolMessage else _messages(result):
+            if getattr(message, "status", None) == "error":
                 self.fail()
+            elif type(text := getattr(message, "content", None)) is str and text.startswith(_UNFINISHED):
+                self.leave_unfinished()
         return result
 
     def _leave(self, kind: type[BaseException] | None) -> tuple[bool | None, str | None]:
@@ -54,16 +58,18 @@ class _Running(Running):
             self.pause(self._step.token)
         elif kind and issubclass(kind, ParentCommand):
             self.leave_unfinished()
-        return super()._leave(kind)
+        return Running._leave(self, kind)
 
 
 class GatedTool:
     """Stands in for a tool inside the `ToolNode`, to judge its arguments once they are injected and validated."""
 
+    __slots__ = ("_function", "_request", "_step", "_tool")
+
     def __init__(self, step: Step, request: ToolCallRequest, function: Any) -> None:
         self._step = step
         self._request = request
-        self._tool = cast(BaseTool, request.tool)
+        self._tool = cast("BaseTool", request.tool)
         self._function = function
 
     def request(self) -> ToolCallRequest:
@@ -77,44 +83,45 @@ class GatedTool:
 
     def invoke(self, tool_call: dict[str, Any], config: RunnableConfig) -> Any:
         step = self._step
-        with stopping:
-            try:
-                args, injected = self._validate(tool_call)
-            except Exception as error:
+        try:
+            args, injected = self._validate(tool_call)
+        except Exception as error:
+            with stopping:
                 told = step.turn_away(self._request.tool_call["args"])
-                return self._told(told) if told else self._rejecting(error).invoke(tool_call, config)
-            call = step.admit(args, _is_resuming(config))
-            if told := self._hold(call, config):
-                return self._told(told)
-            values = step.arguments(call, args) | injected
-            try:
-                with _Running(step, call) as running:
-                    return running.noted(self._fixed(values).invoke({**tool_call, "args": values}, config))
-            except Exception as error:
-                return self._told(step.adapter.tell_error(error))
+            return self._told(told) if told else self._rejecting(error).invoke(tool_call, config)
+        call = step.admit(args, _is_resuming(config))
+        if call.decision.reason != "policy_ok" and (told := self._hold(call, config)):
+            return self._told(told)
+        values = step.arguments(call, args) | injected
+        try:
+            with _Running(step, call) as running:
+                return running.noted(self._parsing(lambda *_: values).invoke({**tool_call, "args": values}, config))
+        except Exception as error:
+            return self._failed(error)
 
     async def ainvoke(self, tool_call: dict[str, Any], config: RunnableConfig) -> Any:
         step = self._step
-        with stopping:
-            try:
-                args, injected = self._validate(tool_call)
-            except Exception as error:
+        try:
+            args, injected = self._validate(tool_call)
+        except Exception as error:
+            with stopping:
                 told = await step.aturn_away(self._request.tool_call["args"])
-                return self._told(told) if told else await self._rejecting(error).ainvoke(tool_call, config)
-            call = await step.aadmit(args, _is_resuming(config))
-            if told := self._hold(call, config):
-                return self._told(told)
-            values = step.arguments(call, args) | injected
-            try:
-                async with _Running(step, call) as running:
-                    return running.noted(await self._fixed(values).ainvoke({**tool_call, "args": values}, config))
-            except Exception as error:
-                return self._told(step.adapter.tell_error(error))
+            return self._told(told) if told else await self._rejecting(error).ainvoke(tool_call, config)
+        call = await step.aadmit(args, _is_resuming(config))
+        if call.decision.reason != "policy_ok" and (told := self._hold(call, config)):
+            return self._told(told)
+        values = step.arguments(call, args) | injected
+        try:
+            async with _Running(step, call) as running:
+                tool = self._parsing(lambda *_: values)
+                return running.noted(await tool.ainvoke({**tool_call, "args": values}, config))
+        except Exception as error:
+            return self._failed(error)
 
     def _validate(self, tool_call: dict[str, Any]) -> tuple[dict[str, Any], dict[str, Any]]:
         """The arguments as the tool will get them: the model's, and apart from those, what LangGraph injects."""
         tool, asked, given = self._tool, self._request.tool_call["args"], tool_call["args"]
-        values = cast(dict[str, Any], tool._parse_input(dict(given), tool_call["id"]))
+        values = cast("dict[str, Any]", tool._parse_input(dict(given), tool_call["id"]))
         if tool.args_schema is None and isinstance(tool, Tool) and len(values) == 1:
             # It passes its one input by position, whatever name the model gave it.
             return dict(zip(inspect.signature(self._function).parameters, values.values(), strict=False)), {}
@@ -124,9 +131,6 @@ class GatedTool:
             return values, {}
         args = {name: value for name, value in values.items() if name not in hidden}
         return args, {name: value for name, value in values.items() if name in hidden}
-
-    def _fixed(self, values: dict[str, Any]) -> BaseTool:
-        return self._parsing(lambda *_: values)
 
     def _rejecting(self, error: Exception) -> BaseTool:
         """So that the tool's own `handle_validation_error` and callbacks still see the error."""
@@ -151,9 +155,10 @@ class GatedTool:
         """Pauses, stops, or returns what to tell the model; None if the call is allowed."""
         decision = call.decision
         if decision.outcome == "deny":
-            return self._step.adapter.tell(decision)
+            with stopping:
+                return self._step.adapter.tell(decision)
         if decision.outcome == "allow":
-            if decision.approval_id and not call.resumed:
+            if was_held(call):
                 _forget_resume_values(config)
             return None
         if not _is_alone(self._request, config):
@@ -162,13 +167,25 @@ class GatedTool:
         while True:
             interrupt({"shutgate": self._step.request(decision)})
 
+    def _failed(self, error: Exception) -> ToolMessage:
+        with stopping:
+            return self._told(self._step.adapter.tell_error(error))
+
     def _told(self, text: str) -> ToolMessage:
         return error_message(self._request, text)
 
 
-def function_of(tool: object, asynchronous: bool = False) -> object:
+def _messages(result: object) -> Iterator[object]:
+    for item in result if isinstance(result, list) else [result]:
+        update = item.update if isinstance(item, Command) else [item]
+        messages = update.get("messages", ()) if isinstance(update, dict) else update
+        if isinstance(messages, list):
+            yield from messages
+
+
+def function_of(tool: Any, asynchronous: bool = False) -> object:
     """What will carry the call out. A tool may have a sync and an async one, each with its own defaults."""
-    if not isinstance(tool, BaseTool):
+    if tool is None or isinstance(tool, dict):
         return None
     fields = vars(tool)
     plain, coroutine = fields.get("func"), fields.get("coroutine")

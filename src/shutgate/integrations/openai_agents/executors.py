@@ -27,7 +27,7 @@ def gate_executor(step: Step, context: RunContextWrapper[Any], original: Tool) -
                 result = await result if inspect.isawaitable(result) else result
                 if _failed(result):
                     running.fail()
-                return result
+                return running.returned(result)
         except Exception as error:
             refused = find_refusal(error)
             if refused and not step.adapter.tells:

@@ -138,7 +138,7 @@ class GatedTool:
             nested = peek_agent_tool_run_result(context.tool_call, scope_id=get_agent_tool_state_scope(context))
             if getattr(nested, "interruptions", None):
                 running.pause(step.token)
-        return result
+        return running.returned(result)
 
     async def _reject(self, context: ToolContext[Any], error: Exception) -> Any:
         """The SDK's answer to arguments that do not validate, with no way to the function."""
