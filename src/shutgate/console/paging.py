@@ -1,7 +1,9 @@
-"""One page of a search, in bounded time."""
+"""Short reads of the log: a page of a search in bounded time, or its newest few records."""
 
+import heapq
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
+from itertools import islice
 
 from shutgate.audit.records import Logged
 from shutgate.audit.search import Query, search
@@ -39,3 +41,12 @@ def find_page(
     except _TimeUp as stop:
         return found, stop.seq
     return found, None
+
+
+def newest_of(store: Store, queries: Iterable[Query], most: int) -> list[Logged]:
+    found = [search(store, query, newest_first=True) for query in queries]
+    return list(islice(heapq.merge(*found, key=lambda record: -record["seq"]), most))
+
+
+def newest(store: Store, event: str | None = None) -> Logged | None:
+    return next(search(store, Query(event=event), newest_first=True), None)

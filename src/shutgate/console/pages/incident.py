@@ -1,15 +1,14 @@
 """The emergency brake."""
 
-import heapq
-from itertools import islice
 from typing import cast, get_args
 
 from starlette.responses import JSONResponse, Response
 
 from shutgate import blocks
 from shutgate.audit.index import tallies
-from shutgate.audit.search import Query, search
+from shutgate.audit.search import Query
 from shutgate.blocks import Kind, Target
+from shutgate.console.paging import newest_of
 from shutgate.console.visit import Refusal, Visit, see, wants_json
 from shutgate.text import parse_duration, visible
 
@@ -24,7 +23,6 @@ def show(visit: Visit, problem: str = "") -> Response:
     desk, store = visit.desk, visit.desk.store
     busiest = tallies(store, "permitted", visit.now - 86400)
     names = {kind: sorted(desk.names(kind) or (), key=lambda name: (-busiest[0, name], name)) for kind in _NAMED}
-    changes = [search(store, Query(event=event), newest_first=True) for event in ("block", "unblock")]
     return visit.page(
         "incident.html",
         400 if problem else 200,
@@ -33,7 +31,7 @@ def show(visit: Visit, problem: str = "") -> Response:
         offered={kind: sorted(known[:_MOST_OFFERED]) for kind, known in names.items() if known},
         suggested={kind: known[:_MOST_SUGGESTED] for kind, known in names.items()},
         terms=_TERMS,
-        history=list(islice(heapq.merge(*changes, key=lambda record: -record["seq"]), _MOST_HISTORY)),
+        history=newest_of(store, [Query(event="block"), Query(event="unblock")], _MOST_HISTORY),
     )
 
 

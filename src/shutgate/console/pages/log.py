@@ -9,10 +9,10 @@ from starlette.responses import JSONResponse, Response, StreamingResponse
 from starlette.types import Receive, Scope, Send
 
 from shutgate.audit.records import Logged
-from shutgate.audit.search import Query, last_seq, search
+from shutgate.audit.search import Query, last_seq
 from shutgate.console.exports import MEDIA_TYPES, Format
 from shutgate.console.jobs import Job
-from shutgate.console.paging import find_page
+from shutgate.console.paging import find_page, newest
 from shutgate.console.rendering import clock, link
 from shutgate.console.visit import Refusal, Visit, see, wants_json
 from shutgate.policy.decision import Outcome, Reason
@@ -63,8 +63,8 @@ def show(visit: Visit) -> Response:
         first=link("/log", **address),
         further=further and link("/log", **address, **{"from": further}),
         unfinished=further if len(records) < _PAGE_SIZE else None,
-        head=next(search(store, Query(), newest_first=True), None),
-        verified=next(search(store, Query(event="verify"), newest_first=True), None),
+        head=newest(store),
+        verified=newest(store, "verify"),
     )
 
 

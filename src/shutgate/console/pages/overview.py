@@ -1,21 +1,18 @@
 """What the gate has been deciding, and what needs a person."""
 
-import heapq
 from collections import Counter
-from itertools import islice
 
 from starlette.responses import Response
 
 from shutgate import approvals, blocks
 from shutgate.alerts.webhooks import backlog
-from shutgate.audit.index import Tally, tallies
-from shutgate.audit.records import Logged
-from shutgate.audit.search import Query, search
+from shutgate.audit.index import tallies
+from shutgate.audit.search import Query
 from shutgate.console.charts import Series, chart
+from shutgate.console.paging import newest, newest_of
 from shutgate.console.rendering import compact
 from shutgate.console.visit import Visit
 from shutgate.ledger.accounts import balances
-from shutgate.store import Store
 
 _PERIODS = ("1h", "24h", "7d", "30d")
 _OUTCOMES = [
@@ -32,6 +29,8 @@ def show(visit: Visit) -> Response:
     since, step = period.starts(visit.now)[0], period.step_seconds
     decisions, alerts = tallies(store, "outcome", since, step), tallies(store, "alert", since, step)
     spikes = {start: count for (start, kind), count in alerts.items() if kind == "deny_spike"}
+    # Each kind is looked up by itself, since requests for approval far outnumber the rest.
+    kinds = _by_name(alerts).keys() - _SHOWN_ELSEWHERE
     return visit.page(
         "overview.html",
         period=period,
@@ -40,14 +39,14 @@ def show(visit: Visit) -> Response:
         totals=_by_name(decisions),
         spikes=sum(spikes.values()),
         chart=chart(period, visit.now, _OUTCOMES, decisions, "{:,}".format, compact, spikes),
-        denied=_top(store, "denied", since),
+        denied=_by_name(tallies(store, "denied", since)).most_common(_MOST_ROWS),
         waiting=approvals.pending(store, arguments=False)[:_MOST_ROWS],
         blocks=blocks.active(store),
         balances=balances(store, visit.policy),
-        alerts=_newest_alerts(store, set(_by_name(alerts)).difference(_SHOWN_ELSEWHERE), since),
+        alerts=newest_of(store, [Query(event="alert", kind=kind, since=since) for kind in kinds], _MOST_ROWS),
         undelivered=backlog(store),
         grants=Counter(grant.kind for _, grant in visit.policy.rules.grants()),
-        loaded=next(search(store, Query(event="policy_loaded"), newest_first=True), None),
+        loaded=newest(store, "policy_loaded"),
     )
 
 
@@ -56,13 +55,3 @@ def _by_name(counts: Counter[tuple[int, str]]) -> Counter[str]:
     for (_, name), count in counts.items():
         totals[name] += count
     return totals
-
-
-def _top(store: Store, kind: Tally, since: float) -> list[tuple[str, int]]:
-    return _by_name(tallies(store, kind, since)).most_common(_MOST_ROWS)
-
-
-def _newest_alerts(store: Store, kinds: set[str], since: float) -> list[Logged]:
-    """Each kind is looked up by itself, since requests for approval far outnumber the rest."""
-    found = [search(store, Query(event="alert", kind=kind, since=since), newest_first=True) for kind in kinds]
-    return list(islice(heapq.merge(*found, key=lambda alert: -alert["seq"]), _MOST_ROWS))
