@@ -4,9 +4,11 @@ Each span of the log is summed once for everyone, and once for each agent, tenan
 times cut through, and the records after the last whole span, are read directly.
 """
 
+from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from datetime import datetime
 from decimal import Decimal
+from operator import attrgetter
 from typing import Annotated, Any, Literal
 
 import msgspec
@@ -71,6 +73,9 @@ _Sums = dict[tuple[str, str, int, str], list[Any]]
 _decode = msgspec.json.Decoder(_Entry).decode
 _read_flow = msgspec.json.Decoder(Flow).decode
 _encode = msgspec.json.Encoder().encode
+_likeness = attrgetter("event", "data.error", "agent", "tenant", "run_id")
+_flow = attrgetter("route", *(f"data.{name}" for name in Flow.__struct_fields__[1:]))
+_cost = attrgetter("data.cost_usd")
 
 
 def extend(store: Store, most_spans: int = 16) -> bool:
@@ -199,14 +204,15 @@ def _entries(store: Store, first_seq: int, end_seq: int) -> Iterator[_Entry]:
 
 def _sum(entries: Iterable[_Entry]) -> _Sums:
     """A result names only its route and provider, unless its send never connected."""
-    alike: dict[tuple[Any, ...], list[Any]] = {}
-    for e in entries:
-        d, at = e.data, e.time.timestamp()
-        flow = (e.route, d.provider, d.host, d.secret, d.model, d.standby_for, d.standby_reason)
-        counts = [int(e.event == "send"), int(d.error == NO_CONNECTION), int((d.cost_usd or 0) * 10**9), at, at]
-        _add(alike, (int(at) // 3600 * 3600, flow, e.agent, e.tenant, e.run_id), counts)
+    alike: dict[tuple[Any, ...], list[_Entry]] = defaultdict(list)
+    for entry in entries:
+        alike[entry.time.timestamp() // 3600, _likeness(entry), _flow(entry)].append(entry)
     sums: _Sums = {}
-    for (hour, flow, agent, tenant, run_id), counts in alike.items():
+    for (hours, (event, error, agent, tenant, run_id), flow), group in alike.items():
+        times, cost = [entry.time for entry in group], sum(filter(None, map(_cost, group)))
+        sends, unreached = len(group) * (event == "send"), len(group) * (error == NO_CONNECTION)
+        counts = [sends, unreached, int(cost * 10**9), min(times).timestamp(), max(times).timestamp()]
+        hour = int(hours) * 3600
         spelt = _encode(flow).decode()
         scopes = {_scope(None, None), _scope(run_id, None), _scope(None, tenant), _scope(run_id, tenant)}
         for scope in (*scopes, ("agent", agent)) if agent else scopes:

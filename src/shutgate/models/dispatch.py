@@ -1,5 +1,7 @@
 """The one path of a model call: decide, send, settle, and at most once turn to the standby. It never retries."""
 
+from functools import cache
+
 from msgspec import Struct
 
 from shutgate.gate.sends import CALLER_LEFT, OUT_OF_CREDIT, UNSENT, Ending, Send, StandbyReason
@@ -52,7 +54,7 @@ async def dispatch(send: Send) -> Reply:
 
 
 async def _attempt(send: Send) -> Reply:
-    exchange = _new_exchange(send.blocking)
+    exchange = _exchange_type(send.blocking)()
     await send.admit()
     if send.decision.outcome != "allow":
         return _refused(send, send.decision, send.decision.reason, 402 if send.lacks_money else 403)
@@ -72,12 +74,13 @@ async def _attempt(send: Send) -> Reply:
     return reply
 
 
-def _new_exchange(blocking: bool) -> Exchange:
+@cache
+def _exchange_type(blocking: bool) -> type[Exchange]:
     if blocking:
-        return BlockingExchange()
+        return BlockingExchange
     from shutgate.transport.client import LoopExchange  # slow to import, and blocking callers never need it
 
-    return LoopExchange()
+    return LoopExchange
 
 
 async def _exchange(send: Send, exchange: Exchange) -> tuple[Reply, Ending]:

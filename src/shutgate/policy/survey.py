@@ -48,7 +48,8 @@ class Survey:
         if (tools := body.get("tools")) is not None:
             self._tools(tools, pinned="tools" in self._route.set_fields)
         for name in (api.prompt, "system", "instructions"):
-            self._parts(body.get(name))
+            if name in body:
+                self._parts(body[name])
 
     def _tools(self, tools: Json, pinned: bool = False) -> None:
         if type(tools) is not list or any(type(tool) is not dict for tool in tools):
