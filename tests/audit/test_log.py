@@ -3,6 +3,7 @@ import random
 import signal
 import stat
 import subprocess
+import tracemalloc
 from decimal import Decimal
 from itertools import islice
 
@@ -11,6 +12,7 @@ import pytest
 from shutgate import Denied
 from shutgate.audit import index
 from shutgate.audit.search import Query, search
+from shutgate.audit.verification import verify
 from tests.rigs.programs import program
 from tests.rigs.project import eventually
 from tests.rigs.tampering import tamper
@@ -199,3 +201,17 @@ def test_a_long_decimal_is_read_back_exactly(project):
     amount = Decimal("12345678901234567.89")
     project.gate("policy: {allowlist: [{pay: {log: all}}]}").run().authorize("pay", {"amount": amount})
     assert f'"amount":{amount}' in project.run("log", "--json", "--value", amount).stdout
+
+
+def test_large_records_are_read_one_at_a_time(any_project):
+    gate = any_project.gate("policy: {allowlist: [{note: {log: all}}]}")
+    for number in range(40):
+        gate.run().authorize("note", {"n": number, "text": "x" * 250_000})
+    store = gate.keeper.store
+    tracemalloc.start()
+    found, counts = verify(store), index.tallies(store, "permitted")
+    kept = [(record["args"]["n"], len(record["args"]["text"])) for record in search(store, Query(tool="note"))]
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert (found.faults, counts[0, "note"], kept) == ([], 40, [(number, 250_000) for number in range(40)])
+    assert peak < 3_000_000

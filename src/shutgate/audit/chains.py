@@ -14,6 +14,8 @@ Stored = tuple[int, int, str, bytes]  # a record's seq, chain, body and hash
 
 _PAGE = 1024
 _MOST_FAULTS = 20
+# A grant's `log` can keep megabytes in a record. Those are left out of a page, to be read one at a time.
+SHORT_BODY = "CASE WHEN octet_length(body) <= 16384 THEN body END"
 
 
 class Head(Struct, frozen=True):
@@ -37,10 +39,16 @@ def seal(heads: list[Head]) -> str:
     return sha256(msgspec.json.encode(heads)).hexdigest()
 
 
+def long_body(store: Store, seq: int) -> str:
+    """Empty if the record has been pruned since its page was read."""
+    return next((body for (body,) in store.read("SELECT body FROM records WHERE seq = ?", (seq,))), "")
+
+
 def stored(store: Store, after: int, through: int) -> Iterator[Stored]:
-    sql = f"SELECT seq, chain, body, hash FROM records WHERE seq > ? AND seq <= ? ORDER BY seq LIMIT {_PAGE}"
+    sql = f"SELECT seq, chain, {SHORT_BODY}, hash FROM records WHERE seq > ? AND seq <= ? ORDER BY seq LIMIT {_PAGE}"
     while rows := store.read(sql, (after, through)):
-        yield from rows
+        for row in rows:
+            yield row if row[2] is not None else (row[0], row[1], long_body(store, row[0]), row[3])
         after = rows[-1][0]
 
 

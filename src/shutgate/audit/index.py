@@ -13,6 +13,7 @@ from typing import Annotated, Literal
 import msgspec
 from msgspec import Meta, Struct
 
+from shutgate.audit import chains
 from shutgate.store import Store, Transaction
 from shutgate.store.errors import Busy
 
@@ -141,9 +142,7 @@ def summaries(bodies: Iterable[str]) -> list[Summary]:
 
 
 def _read(store: Store, start: int, end: int = 2**62) -> list[Summary]:
-    return summaries(
-        body for (body,) in store.read("SELECT body FROM records WHERE seq >= ? AND seq < ?", (start, end))
-    )
+    return summaries(row[2] for row in chains.stored(store, start - 1, end - 1))
 
 
 def _terms(found: list[Summary]) -> list[str]:

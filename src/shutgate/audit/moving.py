@@ -2,9 +2,8 @@
 
 import fcntl
 import os
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
-from itertools import islice
 
 from shutgate.audit import chains
 from shutgate.audit.verification import Progress, Verification, verify
@@ -12,7 +11,7 @@ from shutgate.store import Store, StoreError, Transaction
 from shutgate.store.database import Row
 from shutgate.store.sqlite import SQLite
 
-_ROWS_AT_ONCE = 2000
+_BYTES_AT_ONCE = 2**20
 _ROWS_IN_A_STATEMENT = 100
 _TABLES = "SELECT tablename FROM pg_tables WHERE schemaname = 'shutgate' AND tablename != 'state'"
 _SET_SEQUENCE = "SELECT setval('records_seq_seq', ?::bigint + 1, false)"
@@ -94,11 +93,21 @@ def _open(tx: Transaction, source: Store, last_seq: int) -> None:
 
 
 def _copy_records(source: Store, target: Store, after: int, progress: Progress) -> int:
-    rows = chains.stored(source, after, source.settled_seq())
-    while page := list(islice(rows, _ROWS_AT_ONCE)):
+    for page in _pages(chains.stored(source, after, source.settled_seq())):
         _insert(target, "records", page)
         progress(after := page[-1][0])
     return after
+
+
+def _pages(rows: Iterable[chains.Stored]) -> Iterator[list[chains.Stored]]:
+    page, size = [], 0
+    for row in rows:
+        page.append(row)
+        if (size := size + len(row[2])) > _BYTES_AT_ONCE:
+            yield page
+            page, size = [], 0
+    if page:
+        yield page
 
 
 def _insert(target: Store, table: str, rows: Sequence[Row]) -> None:

@@ -47,7 +47,9 @@ def search(
     values = None if query.value is None else _spellings(store, query.value)
     # LIKE only spares most records from being parsed; the exact comparison follows.
     likes = [_like(encode_json({field: value}).decode()[1:-1]) for field, value in wanted.items()]
-    sql = "SELECT seq, body, hash FROM records WHERE seq >= ? AND seq < ?" + f" AND {_LIKE}" * len(likes)
+    sql = f"SELECT seq, {chains.SHORT_BODY}, hash FROM records WHERE seq >= ? AND seq < ?" + f" AND {_LIKE}" * len(
+        likes
+    )
     if values:
         hints = [_like(_hint(spelling)) for spelling in values]
         sql, likes = f"{sql} AND ({' OR '.join([_LIKE] * len(hints))})", likes + hints
@@ -56,8 +58,8 @@ def search(
         while start < end:
             progress(end if newest_first else start - 1)
             rows = store.read(sql, (start, end, *likes))
-            for row in rows:
-                logged = reading.read(*row)
+            for seq, body, digest in rows:
+                logged = reading.read(seq, chains.long_body(store, seq) if body is None else body, digest)
                 matched = wanted.items() <= logged.items() and _in_time(logged, query)
                 if matched and (values is None or _holds(logged.get("args"), values)):
                     yield logged

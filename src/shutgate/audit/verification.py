@@ -1,6 +1,6 @@
 """Proves the log whole: every hash follows from the one before, and a checkpoint's records are still there."""
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import suppress
 from itertools import groupby
 
@@ -68,16 +68,14 @@ class Verification(Walk):
         named: set[str | None] = set()
         sealed = None
         for span, group in groupby(chains.stored(store, chains.end_of(anchors), end), lambda row: row[0] // index.SPAN):
-            rows = list(group)
-            for row in rows:
-                self.step(*row)
-            summaries = index.summaries(row[2] for row in rows)
+            seqs: list[int] = []
+            summaries = index.summaries(self._stepping(group, seqs))
             named.update(summary.policy for summary in summaries)
             sealed = next((s.data.anchors for s in reversed(summaries) if s.event == "prune"), sealed)
             if span * index.SPAN < indexed and not self.faults and not index.covers(store, span, summaries):
-                where = f"records {rows[0][0]} to {rows[-1][0]}"
+                where = f"records {seqs[0]} to {seqs[-1]}"
                 self.fault(f"The index hides some of {where} from `shutgate log`. Run `shutgate verify --reindex`.")
-            progress(rows[-1][0])
+            progress(seqs[-1])
         if chains.anchors(store) != anchors:
             raise StoreError(f"The store at {store.location} was pruned while it was being verified. Try again.")
         if sealed != (chains.seal(anchors) if anchors else None):
@@ -86,6 +84,12 @@ class Verification(Walk):
         for digest in sorted(digests):
             self._check_policy(digest, any(each.digest == digest for each in intact_policies(store, digest)))
         self._check_named(named - digests)
+
+    def _stepping(self, rows: Iterable[chains.Stored], seqs: list[int]) -> Iterator[str]:
+        for row in rows:
+            self.step(*row)
+            seqs.append(row[0])
+            yield row[2]
 
     def finish(self) -> None:
         for seq in self.unseen:
