@@ -1,7 +1,8 @@
 """Adapters: what each adds to a tool call, beyond empty hooks in the same framework.
 
-A sample is one async agent run, on a scripted model that makes 20 calls in one turn, divided by 20. So it includes the
-adapter's work on the run's two model requests. The frameworks are those of the environment that runs the benchmark.
+A sample is one async agent run on a scripted model, divided by the calls that the model makes in its one turn: 20, which
+share their commits, or a lone one. So it includes the adapter's work on the run's two model requests. The frameworks
+are those of the environment that runs the benchmark.
 
 `run.call` is timed twice: in a tight loop, and in place, inside the tool of the agent with the empty hook, where the
 framework's own work has emptied the processor's caches as it has for the adapter.
@@ -22,7 +23,7 @@ from shutgate import Gate, Run
 from shutgate.audit.search import Query, search
 from tests.rigs.frameworks import Script
 
-CALLS = 20
+PARALLEL_CALLS = 20
 IN_PLACE = "empty hook, run.call in the tool"
 ARGUMENTS = {"amount": 40.0, "currency": "USD"}
 POLICY = "policy:\n  allowlist:\n    - quote: {args: {amount: {max: 100}, currency: [USD, EUR]}}\n"
@@ -133,14 +134,26 @@ FRAMEWORKS: dict[str, Builder] = {
 def run(report: Report, quick: bool) -> None:
     for name, build in FRAMEWORKS.items():
         report.version(name, version(name))
-        with environments.scratch_folder() as folder:
-            (folder / "shutgate.yaml").write_text(POLICY)
-            with Gate(folder / "shutgate.yaml", store=folder / "store") as gate:
-                samples = asyncio.run(_measure(gate, build, seconds=4 if quick else 30))
-        report.table(f"{name}: per tool call", {label: Figures.of(seconds) for label, seconds in samples.items()})
-        added = _added(samples, "adapter")
-        report.target(f"{name}, added over run.call", added / statistics.median(samples["run.call"]), 2, "at most")
-        report.target(f"{name}, added over run.call in place", added / _added(samples, IN_PLACE), 2, "at most")
+        many, lone = (_sample(build, calls, seconds=3 if quick else 20) for calls in (PARALLEL_CALLS, 1))
+        for title, samples in ((f"one of {PARALLEL_CALLS} parallel calls", many), ("a lone call", lone)):
+            report.table(f"{name}: {title}", {label: _figures(samples, label) for label in samples})
+        over_tight_loop = _added(many, "adapter") / statistics.median(many["run.call"])
+        report.target(f"{name}, added in parallel over run.call in a tight loop", over_tight_loop, 2, "at most")
+        for case, samples in (("in parallel", many), ("alone", lone)):
+            over_in_place = _added(samples, "adapter") / _added(samples, IN_PLACE)
+            report.target(f"{name}, added {case} over run.call in place", over_in_place, 2, "at most")
+
+
+def _sample(build: Builder, calls: int, seconds: float) -> dict[str, list[float]]:
+    with environments.scratch_folder() as folder:
+        (folder / "shutgate.yaml").write_text(POLICY)
+        with Gate(folder / "shutgate.yaml", store=folder / "store") as gate:
+            return asyncio.run(_measure(gate, build, calls, seconds))
+
+
+def _figures(samples: dict[str, list[float]], label: str) -> Figures:
+    extra = {"added, µs": _added(samples, label) * 1e6} if label in ("adapter", IN_PLACE) else {}
+    return Figures.of(samples[label], extra=extra)
 
 
 def _added(samples: dict[str, list[float]], label: str) -> float:
@@ -148,17 +161,17 @@ def _added(samples: dict[str, list[float]], label: str) -> float:
     return statistics.median(a - b for a, b in zip(samples[label], samples["empty hook"], strict=True))
 
 
-async def _measure(gate: Gate, build: Builder, seconds: float) -> dict[str, list[float]]:
+async def _measure(gate: Gate, build: Builder, calls: int, seconds: float) -> dict[str, list[float]]:
     script = Script()
     empty = build(None, script)
     contenders = {"adapter": build(gate, script), "empty hook": empty, IN_PLACE: empty, "run.call": lambda: plain_calls}
 
     async def plain_calls() -> None:
-        for _ in range(CALLS):
+        for _ in range(calls):
             surrounding.call("quote", count, ARGUMENTS)
 
     async def sample(label: str) -> float:
-        script.turns, start, before = [[("quote", ARGUMENTS)] * CALLS], contenders[label](), Tally.calls
+        script.turns, start, before = [[("quote", ARGUMENTS)] * calls], contenders[label](), Tally.calls
         Tally.run = surrounding if label == IN_PLACE else None
         gc.collect()  # or a sample would pay for the garbage of the one before it
         if label == "run.call":
@@ -167,9 +180,9 @@ async def _measure(gate: Gate, build: Builder, seconds: float) -> dict[str, list
         began = perf_counter()
         await start()
         elapsed = perf_counter() - began
-        if Tally.calls - before != CALLS:
-            raise RuntimeError(f"{label} ran {Tally.calls - before} calls of {CALLS}")
-        return elapsed / CALLS
+        if Tally.calls - before != calls:
+            raise RuntimeError(f"{label} ran {Tally.calls - before} calls of {calls}")
+        return elapsed / calls
 
     samples: dict[str, list[float]] = {label: [] for label in contenders}
     with gate.run(agent="bench") as surrounding:
@@ -184,6 +197,6 @@ async def _measure(gate: Gate, build: Builder, seconds: float) -> dict[str, list
                 samples[label].append(await sample(label))
         gc.unfreeze()
     recorded = sum(1 for _ in search(gate.keeper.store, Query(event="result")))
-    if recorded != 4 * CALLS * (len(samples["adapter"]) + 1):
+    if recorded != 4 * calls * (len(samples["adapter"]) + 1):
         raise RuntimeError(f"only {recorded} calls were recorded")
     return samples

@@ -7,7 +7,7 @@ from functools import partial
 
 from bench import environments, timing
 from bench.report import Figures, Report
-from shutgate import Gate, Run
+from shutgate import Denied, Gate, Run
 
 _ARGS = "args: {order: any, amount: {max: 100}}"
 _BRAKES = """after: {tool: lookup, same: [order]}, limits: [
@@ -40,6 +40,7 @@ def run(report: Report, quick: bool) -> None:
                 "allowed": _expecting(usual, "read", "policy_ok"),
                 "allowed, braked": _expecting(usual, "braked_read", "policy_ok"),
                 "denied": _expecting(usual, "not_granted", "tool_not_allowed"),
+                "refused": partial(_refused, usual),
                 "late": partial(old.call, "braked_read", _tool),
             }
             timers = {
@@ -58,6 +59,7 @@ def run(report: Report, quick: bool) -> None:
         "late": f"the same read, past a run's {long_run:,}th call",
         "allowed": "run.authorize, allowed",
         "allowed, braked": "run.authorize, allowed with two limits and an after",
+        "refused": "run.call, in a storm of denials",
         "denied": "run.authorize, in a storm of denials",
     }
     report.table("Brakes", {title: found[name] for name, title in titles.items()})
@@ -66,7 +68,8 @@ def run(report: Report, quick: bool) -> None:
         ("run.call, braked write over plain", "braked_write", "write", 2),
         ("run.authorize, braked read over plain", "allowed, braked", "allowed", 2),
         (f"a run's {long_run:,}th call over its 10th", "late", "early", 1.1),
-        ("a denial over an allowed call", "denied", "allowed", 1),
+        ("run.call, denied over allowed", "refused", "read", 1),
+        ("run.authorize, denied over allowed", "denied", "allowed", 1),
     ):
         report.target(name, found[over].median_seconds / found[under].median_seconds, most, "at most")
 
@@ -88,6 +91,14 @@ def _expecting(run: Run, tool: str, reason: str) -> Callable[[dict[str, object]]
             raise AssertionError(f"{tool} did not get {reason}")
 
     return call
+
+
+def _refused(run: Run, args: dict[str, object]) -> None:
+    try:
+        run.call("not_granted", _tool, args)
+    except Denied:
+        return
+    raise AssertionError("a tool with no grant ran")
 
 
 def _time_tenth_calls(gate: Gate, calls: list[tuple[dict[str, object]]]) -> list[float]:

@@ -29,7 +29,7 @@ policy:
     - path: {args: {path: {under: .}}}
     - url: {args: {url: {host: "*.example.com"}}}
     - rows: {args: {rows: {each: {fields: {id: {min: 0}, name: {max_length: 50}}}}}}
-  writes: [ask]
+  writes: [ask, {write: {auto: true}}]
 """
 
 
@@ -125,8 +125,8 @@ def _arguments(gate: Gate, folder: Path, rounds: int) -> dict[str, Figures]:
 
 
 def _crowds(gate: Gate, seconds: float) -> dict[str, Figures]:
-    def thread(_: int) -> list[float]:
-        return timing.time_calls(partial(gate.run().call, "small", _tool), _small_calls(), seconds=seconds)
+    def thread(tool: str) -> list[float]:
+        return timing.time_calls(partial(gate.run().call, tool, _tool), _small_calls(), seconds=seconds)
 
     async def yielding(order: str, amount: float) -> None:
         await asyncio.sleep(0)
@@ -137,9 +137,9 @@ def _crowds(gate: Gate, seconds: float) -> dict[str, Figures]:
         return await asyncio.gather(*(timing.time_async_calls(call, inputs, seconds=seconds) for call in calls))
 
     samples = {"200 tasks": asyncio.run(tasks(200))}
-    for count in (1, 4, 32):
+    for (tool, kind), count in itertools.product((("small", "reads"), ("write", "synced writes")), (1, 4, 32)):
         with ThreadPoolExecutor(count) as pool:
-            samples[f"{count} thread{'s' * (count > 1)}"] = list(pool.map(thread, range(count)))
+            samples[f"{kind}, {count} thread{'s' * (count > 1)}"] = list(pool.map(thread, [tool] * count))
     pooled = {name: list(itertools.chain(*each)) for name, each in samples.items()}
     return {name: Figures.of(each, extra={"calls/s": len(each) / seconds}) for name, each in pooled.items()}
 
