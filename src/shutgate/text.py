@@ -45,6 +45,10 @@ def listing(words: Iterable[str], last: str = "or", most: int = 12) -> str:
     return f"{', '.join(items[:-1])} {last} {items[-1]}" if len(items) > 1 else "".join(items)
 
 
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'s' * (count != 1)}"
+
+
 def parse_duration(text: str) -> int:
     """Seconds in `90s`, `30m`, `1h30m` or `7d`."""
     seconds = 0

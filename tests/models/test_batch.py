@@ -89,7 +89,7 @@ def test_a_dry_run_then_the_batch_then_a_repeat(routes):
 def test_every_bad_line_is_named_before_anything_is_sent(routes):
     project = prepare(routes, 0)
     bad = {
-        "{oops": "not valid JSON",
+        "{oops": "not strict JSON",
         line(0): "also on line 1",
         line(2, custom_id=2): "`custom_id` must be a string",
         line(3, url="/v1/files"): "`url` must be",

@@ -172,7 +172,7 @@ def test_an_error_never_allows(project, monkeypatch):
         "policy.permits.Permit.judge",
         "audit.redaction.Redactor.arguments",
         "blocks.current",
-        "gate.call.append",
+        "gate.case.append",
     ):
         with monkeypatch.context() as patch:
             patch.setattr(f"shutgate.{step}", lambda *_: 1 / 0)

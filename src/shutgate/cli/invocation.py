@@ -7,7 +7,7 @@ import signal
 import sys
 import time
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext, suppress
 from typing import TYPE_CHECKING, Any, NoReturn
 
 import click
@@ -56,6 +56,12 @@ class Invocation:
         from shutgate.store import Store
 
         return Store(self.store_location, create=create)
+
+    def store_if_any(self) -> "AbstractContextManager[Store | None]":
+        try:
+            return self.store()
+        except NoStore:
+            return nullcontext()
 
     @contextmanager
     def store_so_far(self) -> Iterator["Store"]:

@@ -14,7 +14,7 @@ from markupsafe import Markup, escape
 from shutgate.audit.records import seconds
 from shutgate.console import arguments
 from shutgate.ledger.money import dollars
-from shutgate.text import format_duration, format_time, listing, visible
+from shutgate.text import counted, format_duration, format_time, listing, visible
 
 STATIC = Path(__file__).with_name("static")
 
@@ -49,10 +49,6 @@ def _prose(text: object) -> Markup:
     return Markup(re.sub(r"`([^`]+)`", r"<code>\1</code>", str(escape(visible(str(text))))))
 
 
-def _counted(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'s' * (count != 1)}"
-
-
 @cache
 def _static(name: str) -> str:
     """The address changes with the content, so that browsers may keep the file."""
@@ -79,7 +75,7 @@ _environment.filters.update(
     argument_summary=arguments.summary,
     cents=cents,
     clock=clock,
-    counted=_counted,
+    counted=counted,
     dollars=dollars,
     duration=format_duration,
     iso=format_time,

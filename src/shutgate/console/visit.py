@@ -17,7 +17,7 @@ from shutgate.gate.desk import Desk
 from shutgate.gate.edition import Edition
 from shutgate.policy.evaluator import Policy
 from shutgate.policy.model import ListedBlock
-from shutgate.text import listing
+from shutgate.text import counted, listing
 
 
 class Refusal(Exception):
@@ -61,7 +61,7 @@ class Visit(Arrival):
         return PERIODS[name]
 
     def listed_blocks(self) -> list[ListedBlock]:
-        return [block for block in self.policy.rules.incident_blocklist if block.lasts(self.now)]
+        return self.policy.rules.blocks_in_force(self.now)
 
     def pulse(self) -> dict[str, Any]:
         """What every page shows, and keeps up to date."""
@@ -72,7 +72,7 @@ class Visit(Arrival):
         elif kinds & {"all", "writes"}:
             tone, state = "deny", f"All {'calls' if 'all' in kinds else 'writes'} blocked"
         elif count:
-            tone, state = "wait", f"{count} active block{'s' * (count > 1)}"
+            tone, state = "wait", counted(count, "active block")
         else:
             tone, state = "allow", "Enforcing"
         return {"tone": tone, "state": state, "waiting": approvals.count_pending(self.desk.store), "now": self.now}

@@ -8,6 +8,7 @@ from msgspec.structs import replace
 
 from shutgate import approvals, blocks, limits
 from shutgate.audit.records import Record, append
+from shutgate.gate import resumptions
 from shutgate.gate.case import BEFORE_BLOCKS, Case
 from shutgate.gate.context import RunContext
 from shutgate.gate.edition import Edition
@@ -24,8 +25,6 @@ from shutgate.text import format_time
 
 if TYPE_CHECKING:
     from shutgate.gate.keeper import Keeper
-
-_RESUMABLE_SECONDS = 3600
 
 
 class Particulars(TypedDict, total=False):
@@ -154,15 +153,14 @@ class Call(Case):
         """A paused call goes on once, if the policy still permits it. It has been counted and approved already."""
         if (unsent := self._about.get("unsent")) is not None:
             return deny("server_unavailable", unsent)
-        key, option = self._key(self._about["resume"]), self._verdict.options[0]
-        tx.lock(key)
-        rows = tx.rows("SELECT approval_id FROM resumptions WHERE key = ? AND expires > ?", (key, tx.now))
-        automatic = option.decision.outcome == "allow"
-        self.resumed = bool(rows and (automatic or rows[0][0]))
-        if rows:
-            tx.execute_many("DELETE FROM resumptions WHERE key = ?", [(key,)])
-        if self.resumed:
-            return option.decision if automatic else _approved(option, rows[0][0])
+        paused, approval_id = resumptions.take(tx, self._key(self._about["resume"]))
+        option = self._verdict.options[0]
+        if paused and option.decision.outcome == "allow":
+            self.resumed = True
+            return option.decision
+        self.resumed = approval_id is not None
+        if approval_id is not None:
+            return _approved(option, approval_id)
         if self._about.get("or_afresh"):
             return None
         return deny("invalid_request", "This does not continue a call that is waiting; make the call afresh.")
@@ -173,9 +171,7 @@ class Call(Case):
             alert_changed(tx, self.edition, self.tool, fingerprint or "")
 
     def commit_pause(self, tx: Transaction, token: str) -> None:
-        row = (self._key(token), tx.now + _RESUMABLE_SECONDS, self.decision.approval_id)
-        update = "ON CONFLICT (key) DO UPDATE SET expires = excluded.expires, approval_id = excluded.approval_id"
-        tx.execute_many(f"INSERT INTO resumptions VALUES (?, ?, ?) {update}", [row])
+        resumptions.leave(tx, self._key(token), self.decision.approval_id)
         record = self._record("paused")
         record.call = self._receipt.seq
         append(tx, record)

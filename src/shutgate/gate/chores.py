@@ -12,6 +12,7 @@ from shutgate import approvals, blocks
 from shutgate.alerts import warn
 from shutgate.alerts.courier import Courier
 from shutgate.audit import index
+from shutgate.gate import resumptions
 from shutgate.gate.edition import Edition
 from shutgate.gate.watch import Watch
 from shutgate.limits import counters
@@ -89,8 +90,7 @@ class Chores:
 
     def _tell_of_listed_blocks(self, edition: Edition) -> None:
         """Alerts when an entry of `incident_blocklist` comes or goes. Those of a store's first policy are no news."""
-        now, listed = self._store.now(), edition.policy.rules.incident_blocklist
-        patterns = sorted({block.pattern for block in listed if block.lasts(now)})
+        patterns = sorted({block.pattern for block in edition.policy.rules.blocks_in_force(self._store.now())})
         if edition.invalid or patterns == self._listed_blocks:
             return
 
@@ -112,7 +112,7 @@ class Chores:
     def _clean_up(self, edition: Edition) -> None:
         def sweep(tx: Transaction) -> None:
             approvals.forget_ended(tx)
-            tx.execute("DELETE FROM resumptions WHERE expires < ?", (tx.now,))
+            resumptions.forget_ended(tx)
 
         self._store.write(sweep)
         if not edition.invalid:

@@ -1,38 +1,64 @@
-"""How a model call would be decided, for `explain`. Nothing is recorded, and no store is needed."""
+"""How a call would be decided, for `explain`. Nothing is recorded, and no store is needed."""
 
 import time
-from collections.abc import Mapping
-from typing import Any
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple
 
 from shutgate import blocks
 from shutgate.gate import holds
+from shutgate.gate.case import BEFORE_BLOCKS
 from shutgate.gate.routing import route_block
 from shutgate.ledger import accounts
 from shutgate.ledger.book import Account
 from shutgate.ledger.money import dollars
 from shutgate.limits import Brakes
 from shutgate.policy import plans
+from shutgate.policy.access import Access
 from shutgate.policy.caller import BadCaller, Caller
 from shutgate.policy.decision import Decision, deny
 from shutgate.policy.evaluator import Policy
+from shutgate.policy.permits import Permit
 from shutgate.policy.requests import Request, usual_api
-from shutgate.policy.wording import describe_limit
+from shutgate.policy.wording import describe_limit, describe_prerequisite
 from shutgate.store import Store
+from shutgate.text import listing
 
 
-def forecast(
+class Forecast(NamedTuple):
+    decision: Decision
+    later: Sequence[str] = ()  # what a real call would also meet, which depends on history
+    notes: Sequence[str] = ()
+
+
+def of_tool(
+    policy: Policy, store: Store | None, tool: str, context: Mapping[str, Any], mode: str, args: Any
+) -> Forecast:
+    decision, now = policy.evaluate(tool, context, mode, args), time.time()
+    if decision.reason in BEFORE_BLOCKS:
+        return Forecast(decision)
+    access, in_force = policy.access(Caller.from_context(context)), blocks.active(store) if store else []
+    if block := blocks.find(in_force, now, tool in policy.writes, tool=tool, agent=access.agent):
+        return Forecast(block.denial())
+    if decision.outcome == "deny" or not (permit := policy.decide(tool, access, args or {}, now).permit):
+        return Forecast(decision)
+    earlier = listing(map(describe_prerequisite, permit.grant.after))
+    after = [f"after {earlier} has succeeded in the run"] if earlier else []
+    return Forecast(decision, after + _limits(permit, access, spending=False))
+
+
+def of_route(
     policy: Policy, store: Store | None, name: str, context: Mapping[str, Any], body: dict[str, Any]
-) -> tuple[Decision, list[str], list[str]]:
-    """The decision on the route itself, the limits that a real call would also meet, and notes on where it goes."""
+) -> Forecast:
+    """The decision is on the route itself. The notes say where it goes."""
     try:
         access = policy.access(Caller.from_context(context))
     except BadCaller as error:
-        return deny("invalid_request", str(error)), [], []
+        return Forecast(deny("invalid_request", str(error)))
     now, in_force = time.time(), blocks.active(store) if store else []
     verdict = plans.granted(policy, name, access, now)
     block = route_block(in_force, now, policy, verdict, access.agent, name)
     if not verdict.options:
-        return block.denial() if block else verdict.decision, [], []
+        return Forecast(block.denial() if block else verdict.decision)
     route, counts_spend = policy.rules.routes[name], Brakes(policy, bytes).counts_spend(verdict, access)
     provider = policy.rules.providers[route.provider]
     if body:
@@ -44,14 +70,20 @@ def forecast(
     standby = f"its standby `{route.standby}` is tried" if route.standby else "that is a hard stop"
     notes.append(f"If the provider is blocked, out of money or down, {standby}.")
     if block:
-        return block.denial(), [], notes
+        return Forecast(block.denial(), notes=notes)
     if isinstance(plan, Decision):
-        return plan, [], []
+        return Forecast(plan)
     if plan.worst_nanousd is not None:
         notes.append(f"{'It' if body else 'An empty request'} reserves {dollars(plan.worst_nanousd)}.")
         account = accounts.account(store, route.provider) if store else Account(route.provider)
         if provider.prepaid and plan.worst_nanousd > max(account.available, 0):
             rule = policy.rule(provider.at)
-            return holds.shortfall(account, plan.worst_nanousd, account.available, "This call", rule), [], notes
-    limits = (*verdict.options[0].permit.grant.limits, *(limit for _, limit in access.limits))
-    return verdict.decision, [f"at most {describe_limit(limit)}" for limit in limits], notes
+            return Forecast(
+                holds.shortfall(account, plan.worst_nanousd, account.available, "This call", rule), (), notes
+            )
+    return Forecast(verdict.decision, _limits(verdict.options[0].permit, access, spending=True), notes)
+
+
+def _limits(permit: Permit, access: Access, spending: bool) -> list[str]:
+    limits = (*permit.grant.limits, *(limit for _, limit in access.limits))
+    return [f"at most {describe_limit(limit)}" for limit in limits if spending or limit.measure != "usd"]

@@ -29,11 +29,10 @@ class Status(Struct, frozen=True):
 
 def status(desk: Desk) -> Status:
     store, policy, now = desk.store, desk.policy, desk.store.now()
-    listed = policy.rules.incident_blocklist if policy else ()
     return Status(
         now,
         blocks.active(store),
-        [block for block in listed if block.lasts(now)],
+        policy.rules.blocks_in_force(now) if policy else [],
         approvals.pending(store, arguments=False),
         levels(store, policy) if policy else [],
         balances(store, policy) if policy else [],

@@ -10,7 +10,7 @@ import msgspec
 from msgspec import UNSET, Raw, Struct, UnsetType
 
 from shutgate.policy.decision import Decision
-from shutgate.policy.values import Json, encode_json, parse_json
+from shutgate.policy.values import Json, encode_json, json_fault, parse_json
 
 MAX_CLIENT_BYTES = 32 * 2**20
 MAX_SERVER_BYTES = 128 * 2**20
@@ -96,8 +96,7 @@ def from_client(data: bytes) -> Message:
         request_id = None
         with suppress(ValueError, RecursionError, msgspec.MsgspecError):
             request_id = msgspec.json.decode(data, type=_Identified).id  # so that the client is not left waiting
-        cause = "a key is given twice" if "duplicate" in str(error) else str(error)
-        raise Unreadable(f"The message is not strict JSON: {cause}.", PARSE_ERROR, request_id) from None
+        raise Unreadable(f"The message is not strict JSON: {json_fault(error)}.", PARSE_ERROR, request_id) from None
     if type(fields) is not dict:
         raise Unreadable("A message must be one JSON object; batches are not accepted.")
     return _message(fields, fields.get("id", UNSET), fields.get("method", UNSET), fields.get("params", UNSET))

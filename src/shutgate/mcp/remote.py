@@ -16,7 +16,7 @@ from shutgate.mcp.upstream import Listener, UpstreamError, resolve, result_of
 from shutgate.policy.model import Server
 from shutgate.policy.secrets import Secret
 from shutgate.transport.events import EventParser, EventTooLarge
-from shutgate.transport.exchange import Broken, NoConnection
+from shutgate.transport.exchange import Broken, NoConnection, TooLarge, read_whole
 from shutgate.transport.pool import BadHeader, Pool, Reply
 
 _POST = {"content-type": "application/json", "accept": "application/json, text/event-stream"}
@@ -182,7 +182,7 @@ class Remote:
             raise UpstreamError(f"The server `{self._name}` offers no stream.")
         if not events:
             place.event_id = None
-            return self._deliver(from_server(await self._read(reply, MAX_SERVER_BYTES)), place, greeting)
+            return self._deliver(from_server(await read_whole(reply.read, MAX_SERVER_BYTES)), place, greeting)
         parser = EventParser(MAX_SERVER_BYTES)
         while not place.answered and (chunk := await _next_chunk(reply, place)):
             for event in parser.feed(chunk):
@@ -210,24 +210,18 @@ class Remote:
         status = reply.status
         if status in (400, 404) and place.during is not None:
             with suppress(msgspec.MsgspecError, ValueError, RecursionError):
-                error = msgspec.json.decode(await self._read(reply, _MOST_ERROR_BYTES), type=_Failure).error
+                error = msgspec.json.decode(await read_whole(reply.read, _MOST_ERROR_BYTES), type=_Failure).error
                 if type(error.get("code")) is int:
                     return Message(error=error)
         hint = " Check its `secret` and `headers`." if status in (401, 403) else ""
         hint = " Redirects are not followed; put the final address in its `url`." if 300 <= status < 400 else hint
         raise UpstreamError(f"The server `{self._name}` answered HTTP {status}.{hint}")
 
-    async def _read(self, reply: Reply, most_bytes: int) -> bytes:
-        chunks, size = [], 0
-        while chunk := await reply.read():
-            chunks.append(chunk)
-            if (size := size + len(chunk)) > most_bytes:
-                raise UpstreamError(f"The server `{self._name}` sent a message of over {most_bytes >> 20} MiB.")
-        return b"".join(chunks)
-
     def _describe(self, error: Exception) -> str:
         if isinstance(error, UpstreamError):
             return str(error)
+        if isinstance(error, TooLarge):
+            return f"The server `{self._name}` {error}."
         if isinstance(error, BadHeader):
             return f"The `secret` or `headers` of the server `{self._name}` cannot be sent in a header."
         if isinstance(error, NoConnection):

@@ -13,7 +13,7 @@ from shutgate.policy.decision import Decision, deny
 from shutgate.policy.plans import Plan, url_of
 from shutgate.policy.values import encode_json
 from shutgate.transport.blocking import BlockingExchange
-from shutgate.transport.exchange import Broken, Exchange, NoConnection, Silent
+from shutgate.transport.exchange import Broken, Exchange, NoConnection, Silent, TooLarge, read_whole
 
 MOST_REPLY_BYTES = 256 * 2**20  # the largest embeddings reply, as text, is about half of this
 ERROR_REPLY = "error_reply"
@@ -34,10 +34,6 @@ class Reply(Struct):
     denial: Decision | None = None
     stream: Stream | None = None  # in place of the body
     fallback: StandbyReason | None = None
-
-
-class _TooLarge(Broken):
-    pass
 
 
 async def dispatch(send: Send) -> Reply:
@@ -92,7 +88,7 @@ async def _exchange(send: Send, exchange: Exchange) -> tuple[Reply, Ending]:
     headers = _passed_on(exchange, _REPLY_HEADERS, plan)
     if plan.shaped.streams and (exchange.header("content-type") or "").lower().startswith("text/event-stream"):
         return Reply(send, status, headers=headers, stream=Stream(send, exchange)), Ending()
-    body = await _whole(exchange, MOST_REPLY_BYTES)
+    body = await read_whole(exchange.read, MOST_REPLY_BYTES)
     try:
         tokens = tokens_in(body, api)
         if plan.shaped.streams:  # an SDK would read it as a stream with nothing in it
@@ -118,19 +114,10 @@ def _passed_on(exchange: Exchange, names: tuple[str, ...], plan: Plan) -> dict[s
     return {k: v for k, v in found.items() if v.isascii() and v.isprintable() and not (plan.key and plan.key in v)}
 
 
-async def _whole(exchange: Exchange, most_bytes: int) -> bytes:
-    chunks, size = [], 0
-    while chunk := await exchange.read():
-        chunks.append(chunk)
-        if (size := size + len(chunk)) > most_bytes:
-            raise _TooLarge
-    return b"".join(chunks)
-
-
 async def _declined(send: Send, exchange: Exchange, status: int) -> tuple[Reply, Ending]:
     plan, code = send.plan, f"http_{status}"
     try:
-        said = errors.read(await _whole(exchange, _MOST_ERROR_BYTES))
+        said = errors.read(await read_whole(exchange.read, _MOST_ERROR_BYTES))
     except Broken:
         said = None
     if errors.is_out_of_credit(status, said):
@@ -158,8 +145,8 @@ async def _declined(send: Send, exchange: Exchange, status: int) -> tuple[Reply,
 def _broke(send: Send, broken: Broken) -> Reply:
     if isinstance(broken, Silent):
         return _failed(send, 504, "timeout", f"was silent for {send.plan.route.timeout} s")
-    if isinstance(broken, _TooLarge):
-        return _failed(send, 502, "reply_too_large", f"sent more than {MOST_REPLY_BYTES} bytes")
+    if isinstance(broken, TooLarge):
+        return _failed(send, 502, "reply_too_large", str(broken))
     return _failed(send, 502, "connection_lost", "closed the connection before it had answered")
 
 

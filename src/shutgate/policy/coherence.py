@@ -6,7 +6,7 @@ from itertools import chain
 from shutgate.policy.errors import Problem
 from shutgate.policy.model import Grant, Place, Rules
 from shutgate.policy.patterns import wildcards_over
-from shutgate.policy.shapes import Reading
+from shutgate.policy.reading import Reading
 from shutgate.text import did_you_mean
 
 USER = "user"  # in `approvers`, the call's end user

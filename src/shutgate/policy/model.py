@@ -228,6 +228,9 @@ class Rules(Struct, frozen=True, kw_only=True):
     alerts: Alerts = Alerts(at=TOP)
     tests: tuple[Expectation, ...] = ()
 
+    def blocks_in_force(self, now: float) -> list[ListedBlock]:
+        return [block for block in self.incident_blocklist if block.lasts(now)]
+
     def tool_names(self) -> set[str]:
         """Every tool and wildcard that is granted to anyone."""
         return {grant.name for _, grant in self.grants() if grant.kind != "route"}

@@ -10,7 +10,7 @@ from shutgate.policy import apis
 from shutgate.policy.apis import Api
 from shutgate.policy.model import Provider, Route, Rules
 from shutgate.policy.survey import Survey, Unfit, not_allowed
-from shutgate.policy.values import Json, encode_json, parse_json
+from shutgate.policy.values import Json, encode_json, json_fault, parse_json
 from shutgate.text import mention
 
 MOST_REQUEST_BYTES = 32 * 2**20
@@ -48,10 +48,7 @@ def read_body(data: bytes) -> tuple[dict[str, Json], str | None]:
     try:
         body = parse_json(data)
     except ValueError as error:
-        # Not the parser's own words, which may quote the request.
-        place = re.search(r" at line \d+ column \d+\Z", str(error))
-        fault = "repeats a key" if "duplicate key" in str(error) else "is not valid JSON"
-        return {}, f"The request {fault}{place[0] if place else ''}."
+        return {}, f"The request is not strict JSON: {json_fault(error)}."
     return (body, None) if type(body) is dict else ({}, "The request must be a JSON object.")
 
 

@@ -9,7 +9,7 @@ from shutgate.policy.errors import PolicyError, Problem
 from shutgate.policy.grammar.grants import READS
 from shutgate.policy.model import Grant
 from shutgate.policy.patterns import wildcards_over
-from shutgate.policy.shapes import Reading
+from shutgate.policy.reading import Reading
 
 SCOPE_FILE = "only"  # stands for the file in errors and rules, where the line is the entry's position
 

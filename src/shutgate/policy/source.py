@@ -12,7 +12,7 @@ from shutgate.policy.errors import PolicyError, Problem
 from shutgate.policy.grammar import RULES
 from shutgate.policy.lock import LOCK_NAME
 from shutgate.policy.model import Rules
-from shutgate.policy.shapes import Reading
+from shutgate.policy.reading import Reading
 from shutgate.policy.values import canonical
 
 POLICY_NAME = "shutgate.yaml"

@@ -43,6 +43,12 @@ def parse_json(data: bytes) -> Json:
         raise ValueError("number out of range") from None
 
 
+def json_fault(error: ValueError) -> str:
+    """Why `parse_json` failed, for a reply or a record. The parser's own words for a repeated key would quote it."""
+    cause, at, place = str(error).rpartition(" at line ")
+    return f"a key is given twice{at}{place}" if "duplicate key" in cause else str(error)
+
+
 def exact(number: int | float | Decimal) -> Decimal:
     """A float counts as the decimal that it prints as, so 0.1 is a tenth."""
     return Decimal(repr(number)) if type(number) is float else Decimal(number)

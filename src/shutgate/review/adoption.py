@@ -16,7 +16,7 @@ from msgspec.structs import replace
 from shutgate.policy.grammar.scalars import URL
 from shutgate.policy.lock import Pin
 from shutgate.policy.model import Server
-from shutgate.policy.shapes import Reading
+from shutgate.policy.reading import Reading
 from shutgate.policy.values import encode_json
 from shutgate.review.clients import REFERENCE, ClientConfig, ClientServer, as_text, expanded
 from shutgate.review.files import numbered

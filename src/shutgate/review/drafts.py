@@ -19,6 +19,7 @@ from shutgate.review.names import grantable, looks_like_read, runs_anything
 from shutgate.review.observations import UNKNOWN, Fields
 from shutgate.review.spelling import block, comment, flow, written
 from shutgate.review.widening import Widening
+from shutgate.text import counted
 
 MOST_DRAFTS = 1000  # an agent chooses the names that it is denied
 _ADVICE = ("unknown_agent", "tenant_not_allowed", "tool_not_reviewed", "grant_expired")
@@ -66,13 +67,9 @@ def render(drafts: Iterable[Draft]) -> str:
     return "\n".join(lines).strip("\n") + "\n"
 
 
-def _count(draft: Draft) -> str:
-    return f"{draft.calls:,} call{'s' * (draft.calls != 1)}"
-
-
 def _entry(draft: Draft, indent: int) -> list[str]:
     lines = [
-        comment(" ".join([f"{_count(draft)}.", *draft.notes]), indent),
+        comment(" ".join([f"{counted(draft.calls, 'call')}.", *draft.notes]), indent),
         f"{' ' * indent}- {flow(draft.name)}{':' * (draft.args is not None)}",
     ]
     if draft.args is not None:
@@ -81,7 +78,10 @@ def _entry(draft: Draft, indent: int) -> list[str]:
 
 
 def _change(draft: Draft) -> list[str]:
-    lines = [f"{draft.rule + ': ' if draft.rule else ''}`{draft.name}` was denied in {_count(draft)}.", *draft.notes]
+    lines = [
+        f"{draft.rule + ': ' if draft.rule else ''}`{draft.name}` was denied in {counted(draft.calls, 'call')}.",
+        *draft.notes,
+    ]
     return list(map(comment, lines + (["In its `args`, write:", *block(draft.args, 2)] if draft.args else [])))
 
 

@@ -5,7 +5,7 @@ from itertools import pairwise
 
 from shutgate.policy.grammar.scalars import TOOL
 from shutgate.policy.lock import Pin
-from shutgate.policy.shapes import Reading
+from shutgate.policy.reading import Reading
 
 
 def vocabulary(words: str) -> frozenset[str]:

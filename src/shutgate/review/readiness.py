@@ -18,7 +18,7 @@ from shutgate.review import mistakes
 from shutgate.review.clients import Clients, ClientServer
 from shutgate.review.names import looks_destructive
 from shutgate.store import Store
-from shutgate.text import format_duration, listing
+from shutgate.text import counted, format_duration, listing
 
 Status = Literal["pass", "fail", "unknown"]
 _Result = tuple[Status, str, str]  # with the evidence and the fix
@@ -62,10 +62,6 @@ def _some(words: Iterable[str]) -> str:
     return listing(dict.fromkeys(words), "and", most=5)
 
 
-def _count(number: int, noun: str) -> str:
-    return f"{number:,} {noun}{'s' * (number != 1)}"
-
-
 def _probes(policy: Policy, now: float) -> list[Decision]:
     """How a tool that nobody has listed is decided with every role, on its own and on each server."""
     access = holding(policy.rules.roles)
@@ -87,7 +83,7 @@ def _explicit(policy: Policy) -> _Result:
         return "fail", "Nothing is granted yet.", "List what is needed; `shutgate learn` drafts it from denials."
     if wild := sorted(name for name in names if name.endswith("*")):
         return "fail", f"It has the wildcard {_some(f'`{name}`' for name in wild)}.", "Name each tool that is needed."
-    return "pass", f"It grants {_count(len(names), 'exact name')} and has no wildcard.", ""
+    return "pass", f"It grants {counted(len(names), 'exact name')} and has no wildcard.", ""
 
 
 def _blocks_end(policy: Policy, store: Store | None) -> _Result:
@@ -98,7 +94,7 @@ def _blocks_end(policy: Policy, store: Store | None) -> _Result:
         fix = "Give it an `until`. To forbid a tool for good, remove its grant."
         return "fail", f"There is no end to the block on {_some(endless)}.", fix
     total = len(listed) + len(live)
-    return "pass", f"Of {_count(total, 'block')}, none is endless." if total else "Nothing is blocked.", ""
+    return "pass", f"Of {counted(total, 'block')}, none is endless." if total else "Nothing is blocked.", ""
 
 
 def _writes(policy: Policy) -> _Result:
@@ -113,7 +109,7 @@ def _writes(policy: Policy) -> _Result:
         more = f" ({len(faults) - 1:,} more are like it.)" if faults[1:] else ""
         return "fail", f"{policy.rule(at)}: {problem}{more}", fix
     waiting = {grant.name for _, grant in policy.rules.grants() if grant.kind == "write" and grant.auto is not True}
-    writes = f"Of {_count(len(policy.writes), 'write')}, {len(waiting):,} can wait for approval."
+    writes = f"Of {counted(len(policy.writes), 'write')}, {len(waiting):,} can wait for approval."
     return "pass", f"{writes if policy.writes else 'No write is granted.'} No read looks like a write.", ""
 
 
@@ -151,10 +147,10 @@ def _reasons(probes: list[Decision], store: Store | None) -> _Result:
     outcomes, reasons = (index.tallies(store, kind) if store else {} for kind in ("outcome", "reason"))
     lacking += max(outcomes.get((0, ""), 0), reasons.get((0, ""), 0))
     if lacking:
-        return "fail", f"{_count(lacking, 'decision')} had no outcome or no reason.", "Run `shutgate verify`."
+        return "fail", f"{counted(lacking, 'decision')} had no outcome or no reason.", "Run `shutgate verify`."
     recorded = sum(reasons.values())
     where = (
-        f"each of the log's {_count(recorded, 'decision')}" if recorded else "a trial decision; none is recorded yet"
+        f"each of the log's {counted(recorded, 'decision')}" if recorded else "a trial decision; none is recorded yet"
     )
     return "pass", f"Both are in {where}.", ""
 
@@ -170,7 +166,7 @@ def _recorded(state: StoreState, progress: Callable[[int], None]) -> _Result:
     where = shown_path(state.store.location)
     return (
         "pass",
-        f"The store at {where} is writable, and its log of {_count(verified.records, 'record')} verifies.",
+        f"The store at {where} is writable, and its log of {counted(verified.records, 'record')} verifies.",
         "",
     )
 
@@ -193,5 +189,5 @@ def _alerts(policy: Policy) -> _Result:
     ready = [hook for hook in alerts.webhooks if not any(map(mistakes.unset, filter(None, (hook.url, hook.secret))))]
     if not ready:
         return "unknown", "The webhook's secrets are not set here.", "Run this where the gate runs."
-    spike = f"{_count(alerts.deny_spike.denials, 'denial')} within {format_duration(alerts.deny_spike.within)}"
+    spike = f"{counted(alerts.deny_spike.denials, 'denial')} within {format_duration(alerts.deny_spike.within)}"
     return "pass", f"At {spike}, an alert goes to {_some(f'`{hook.url.reference}`' for hook in ready)}.", ""

@@ -4,10 +4,10 @@ import os
 import re
 import threading
 import time
-import weakref
 from collections.abc import Awaitable, Callable, Sequence
 from typing import TYPE_CHECKING, Any, TypeVar
 
+from shutgate.store import forks
 from shutgate.store.database import Database, Pace, Receipt, Row
 from shutgate.store.errors import Busy, Dropped, Stale, StoreError
 from shutgate.store.migrations import Identity, identify
@@ -63,7 +63,7 @@ class Store:
         self._committer: Committer | None = None
         self._inline = 0
         self._closed = False
-        _open_stores.add(self)
+        forks.guard(self)
         identity = self._use(self._writer, lambda _: self._identity, None)
         assert identity is not None
         self.id, self.digest_key = identity.id, identity.digest_key
@@ -202,12 +202,12 @@ class Store:
         self._identity, slot.tx = identity, Transaction(connection, identity.id, self._moving)
         return slot.tx
 
-    def _before_fork(self) -> None:
+    def before_fork(self) -> None:
         for slot in (self._reader, *self._writers):
             slot.lock.acquire()
             slot.disconnect()
 
-    def _after_fork(self, child: bool) -> None:
+    def after_fork(self, child: bool) -> None:
         for slot in (self._reader, *self._writers):
             slot.lock.release()
         if child:
@@ -235,27 +235,3 @@ def _database(location: str, create: bool) -> Database:
     if re.search(r":/|\b(?:host|dbname|password) ?=", location):
         raise StoreError("A store is a folder, or a URL that starts with postgresql://.")
     return SQLite(location, create)
-
-
-# A connection that crosses a fork loses records: the child believes that it holds the parent's locks.
-_open_stores: "weakref.WeakSet[Store]" = weakref.WeakSet()
-_forking: list[Store] = []
-_fork_lock = threading.Lock()
-
-
-def _before_fork() -> None:
-    _fork_lock.acquire()
-    for store in list(_open_stores):
-        store._before_fork()
-        _forking.append(store)
-
-
-def _after_fork(child: bool) -> None:
-    while _forking:
-        _forking.pop()._after_fork(child)
-    _fork_lock.release()
-
-
-os.register_at_fork(
-    before=_before_fork, after_in_parent=lambda: _after_fork(False), after_in_child=lambda: _after_fork(True)
-)

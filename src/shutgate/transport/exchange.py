@@ -1,6 +1,6 @@
 """One POST and its reply. What matters of a failure is whether the request can have arrived."""
 
-from collections.abc import Mapping
+from collections.abc import Awaitable, Callable, Mapping
 from typing import Protocol
 
 CONNECT_SECONDS = 10.0
@@ -18,6 +18,19 @@ class Broken(Exception):
 
 class Silent(Broken):
     """The other side said nothing for too long."""
+
+
+class TooLarge(Broken):
+    """The reply is longer than its reader will hold."""
+
+
+async def read_whole(read: Callable[[], Awaitable[bytes]], most_bytes: int) -> bytes:
+    chunks, size = [], 0
+    while chunk := await read():
+        chunks.append(chunk)
+        if (size := size + len(chunk)) > most_bytes:
+            raise TooLarge(f"sent a message of over {most_bytes >> 20} MiB")
+    return b"".join(chunks)
 
 
 class Exchange(Protocol):

@@ -17,6 +17,7 @@ from shutgate.models.batch.job import Batch
 from shutgate.models.batch.sender import Sender, Stop
 from shutgate.models.batch.sheet import State
 from shutgate.policy.plans import host_of
+from shutgate.text import counted
 
 _INTERRUPTED = Stop("interrupted", "It was interrupted.")
 _MOST_LISTED = 20
@@ -84,7 +85,7 @@ def _print_plan(work: Batch, job: Job, dry_run: bool) -> None:
     say(f"Run:      {work.context.id}")
     say(f"Route:    {work.route}, to {route.model} at {route.provider} ({host})")
     say(f"Standby:  {route.standby or 'none, so a failure is a hard stop'}")
-    say(f"To send:  {_lines(work.to_send)}" + f" ({answered} already answered)" * bool(answered))
+    say(f"To send:  {counted(work.to_send, 'line')}" + f" ({answered} already answered)" * bool(answered))
     say(f"Cost:     {f'at most {dollars(job.nanousd)}' if work.metered else 'not metered'}")
     if job.available_nanousd is not None:
         say(f"Balance:  {dollars(job.available_nanousd)} available")
@@ -127,21 +128,17 @@ def _report(invocation: Invocation, work: Batch, sender: Sender, plan: dict[str,
         emit({"ok": whole, **plan, **tally, "unknown": list(unknown), "spent_usd": usd(sender.spent_nanousd), **ending})
     else:
         spent = f" This run spent {dollars(sender.spent_nanousd)}." if work.metered else ""
-        answered = f"{_lines(counts[State.SUCCEEDED])} answered and {counts[State.FAILED]} failed"
+        answered = f"{counted(counts[State.SUCCEEDED], 'line')} answered and {counts[State.FAILED]} failed"
         say(f"{work.output.path} has {answered}.{spent}")
         if stop:
             complain(f"Stopped ({stop.reason}): {stop.detail}")
         if counts[State.WAITING]:
-            complain(f"Not sent yet: {_lines(counts[State.WAITING])}. Repeat the command to resume.")
+            complain(f"Not sent yet: {counted(counts[State.WAITING], 'line')}. Repeat the command to resume.")
         if counts[State.UNKNOWN]:
-            complain(f"Sent and never answered, and perhaps billed: {_lines(counts[State.UNKNOWN])}.")
+            complain(f"Sent and never answered, and perhaps billed: {counted(counts[State.UNKNOWN], 'line')}.")
             for custom_id in islice(unknown, _MOST_LISTED):
                 complain(f"  {custom_id}")
             complain("Add --retry-unknown to send them again, or --json to list them all.")
     if whole:
         return 0
     return 130 if stop is _INTERRUPTED else DENIED if stop and stop.denied else FINDING
-
-
-def _lines(count: int) -> str:
-    return f"{count} line{'s' * (count != 1)}"

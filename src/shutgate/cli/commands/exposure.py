@@ -13,7 +13,6 @@ from shutgate.ledger.money import dollars, usd
 from shutgate.models.exposure import Recipient, blocks_at, policy_at, recipients
 from shutgate.models.provenance import Origin, origins
 from shutgate.policy.evaluator import Policy
-from shutgate.store.errors import NoStore
 from shutgate.text import format_time, listing
 
 
@@ -42,12 +41,9 @@ def exposure(invocation: Invocation, at: float | None, **filters: Any) -> None:
             _who_could(invocation, then[0], at, blocks_at(store, at), {}, then[1].commit)
     else:
         policy = invocation.policy()
-        try:
-            with invocation.store() as store:
-                in_force = blocks.active(store)
-                available = {each.provider: each.available_nanousd for each in accounts.balances(store, policy)}
-        except NoStore:
-            in_force, available = [], {}
+        with invocation.store_if_any() as store:
+            in_force, balances = (blocks.active(store), accounts.balances(store, policy)) if store else ([], [])
+        available = {each.provider: each.available_nanousd for each in balances}
         _who_could(invocation, policy, time.time(), in_force, available, None)
 
 

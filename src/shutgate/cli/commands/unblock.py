@@ -15,10 +15,10 @@ def unblock(invocation: Invocation, **target: Any) -> None:
     chosen = targets.chosen(**target)
     with invocation.desk() as desk:
         lifted = desk.unblock(chosen, targets.actor(desk))
-        now, listed = desk.store.now(), desk.policy.rules.incident_blocklist if desk.policy else ()
+        listed = desk.policy.rules.blocks_in_force(desk.store.now()) if desk.policy else ()
         others = [str(block.target) for block in blocks.active(desk.store)]
         notes = [f"Still blocked: {listing(others, 'and')}."] if others else []
-        if chosen.kind == "tool" and any(b.lasts(now) and matches(b.pattern, chosen.pattern) for b in listed):
+        if chosen.kind == "tool" and any(matches(b.pattern, chosen.pattern) for b in listed):
             notes.append("The policy's `incident_blocklist` blocks it, and only an edit there lifts that.")
         if lifted is None:
             raise Failure(" ".join([f"There is no block on {chosen} in {desk.store.location}.", *notes]), FINDING)

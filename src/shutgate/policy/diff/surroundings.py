@@ -79,7 +79,7 @@ def lock_growth(old: Policy, new: Policy) -> Iterator[Growth]:
 def block_growth(old: Rules, new: Rules, now: float) -> Iterator[Growth]:
     for block in old.incident_blocklist:
         # A `*` of the old pattern can be matched only by a `*` of the new, so a match means that it is covered.
-        heirs = [each for each in new.incident_blocklist if each.lasts(now) and matches(each.pattern, block.pattern)]
+        heirs = [each for each in new.blocks_in_force(now) if matches(each.pattern, block.pattern)]
         if not block.lasts(now) or any(h.until is None or (block.until and h.until >= block.until) for h in heirs):
             continue
         if heirs:

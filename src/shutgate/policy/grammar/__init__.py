@@ -36,7 +36,8 @@ from shutgate.policy.model import (
     Server,
     Webhook,
 )
-from shutgate.policy.shapes import Entry, Keys, ListOf, MapOf, Misfit, Number, Schema, Value, choice, text, word_or
+from shutgate.policy.reading import Misfit, Schema
+from shutgate.policy.shapes import Entry, Keys, ListOf, MapOf, Number, Value, choice, text, word_or
 
 
 def _server(at: Place, **keys: Any) -> Server:

@@ -8,20 +8,8 @@ from shutgate.policy.conditions import compile_pattern
 from shutgate.policy.document import Node
 from shutgate.policy.grammar.scalars import ARGUMENT, COUNT, FLAG, set_of
 from shutgate.policy.model import AtMost, Condition, Place
-from shutgate.policy.shapes import (
-    Keys,
-    ListOf,
-    MapOf,
-    Misfit,
-    Number,
-    Reading,
-    Scalar,
-    Schema,
-    Value,
-    choice,
-    place,
-    text,
-)
+from shutgate.policy.reading import Misfit, Reading, Schema, place
+from shutgate.policy.shapes import Keys, ListOf, MapOf, Number, Scalar, Value, choice, text
 from shutgate.policy.values import canonical
 
 _EMPTY = ("This condition is empty.", "Say what is permitted, or write `any`.")

@@ -19,7 +19,8 @@ from shutgate.policy.grammar.scalars import (
     set_of,
 )
 from shutgate.policy.model import Grant, Limit, Place, Prerequisite, Window
-from shutgate.policy.shapes import Either, Entry, Keys, ListOf, MapOf, Misfit, Shape, choice, text, word_or
+from shutgate.policy.reading import Misfit, Shape
+from shutgate.policy.shapes import Either, Entry, Keys, ListOf, MapOf, choice, text, word_or
 
 
 def _sorted(names: list[str]) -> tuple[str, ...]:

@@ -4,7 +4,8 @@ import re
 
 from shutgate.policy.grammar.scalars import AMOUNT, DURATION, EXPIRES, FLAG, LABEL, SECRET, URL, WHY, reference, set_of
 from shutgate.policy.model import Price, Provider, Route
-from shutgate.policy.shapes import Keys, MapOf, Number, Reading, Scalar, Value, choice
+from shutgate.policy.reading import Reading
+from shutgate.policy.shapes import Keys, MapOf, Number, Scalar, Value, choice
 
 
 def _model(written: str, reading: Reading) -> str:

@@ -4,8 +4,9 @@ import re
 from decimal import Decimal
 
 from shutgate.policy.paths import resolve
+from shutgate.policy.reading import Reading, Shape
 from shutgate.policy.secrets import Secret
-from shutgate.policy.shapes import Flag, ListOf, Number, Reading, Scalar, Shape, text
+from shutgate.policy.shapes import Flag, ListOf, Number, Scalar, text
 from shutgate.text import parse_duration, parse_time
 
 _TOOL = r"[\w$@][\w.\-/:@$+]{0,255}"

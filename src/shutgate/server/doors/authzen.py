@@ -1,6 +1,6 @@
 """`run.authorize` for any language, as the evaluation endpoint of AuthZEN 1.0."""
 
-from shutgate.policy.values import Json, parse_json
+from shutgate.policy.values import Json, json_fault, parse_json
 from shutgate.server.door import Door
 from shutgate.server.request import MOST_CALL_BYTES, TEXT, Headers, Rejection, Request
 
@@ -51,8 +51,7 @@ def _parse(body: bytes) -> dict[str, Json]:
     try:
         asked = parse_json(body)
     except ValueError as error:
-        cause = "a key is given twice" if "duplicate" in str(error) else str(error)
-        raise _bad(f"The body is not strict JSON: {cause}.") from None
+        raise _bad(f"The body is not strict JSON: {json_fault(error)}.") from None
     if type(asked) is not dict:
         raise _bad("The body must be one JSON object.")
     return asked

@@ -54,5 +54,5 @@ class Metrics(Door):
         yield GaugeMetricFamily("shutgate_pending_approvals", "Calls that wait for a person.", pending)
         in_force = GaugeMetricFamily("shutgate_blocks", "Blocks in force.", labels=["source"])
         in_force.add_metric(["operator"], imposed)
-        in_force.add_metric(["policy"], sum(b.lasts(store.now()) for b in edition.policy.rules.incident_blocklist))
+        in_force.add_metric(["policy"], len(edition.policy.rules.blocks_in_force(store.now())))
         yield in_force
