@@ -1,8 +1,8 @@
 """Adapters: what each adds to a tool call, beyond empty hooks in the same framework.
 
-A sample is one async agent run on a scripted model, divided by the calls that the model makes in its one turn: 20, which
-share their commits, or a lone one. So it includes the adapter's work on the run's two model requests. The frameworks
-are those of the environment that runs the benchmark.
+A sample is one async agent run on a scripted model, divided by the calls that the model makes in its one turn: 20,
+which share their commits, or a lone one. So it includes the adapter's work on the run's two model requests. The
+frameworks are those of the environment that runs the benchmark.
 
 `run.call` is timed twice: in a tight loop, and in place, inside the tool of the agent with the empty hook, where the
 framework's own work has emptied the processor's caches as it has for the adapter.
