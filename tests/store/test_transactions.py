@@ -47,6 +47,18 @@ def test_a_cached_answer_is_never_older_than_its_commit(stores):
     assert one.write(look) == [("on",)]
 
 
+@pytest.mark.parametrize("size", [2, 32, 33, 100])
+@pytest.mark.parametrize("interruption", [pull_brake, look])
+def test_many_records_in_one_commit_are_each_written_once_after_another_writer(stores, size, interruption):
+    one, other = stores
+    assert [one.write(look) for _ in range(3)] == [[]] * 3
+    other.write(interruption)
+    seen = one.write(lambda tx: [look(tx) for _ in range(size)])
+    assert seen == [[("on",)] if interruption is pull_brake else []] * size
+    assert one.read("SELECT count(*) FROM records") == [(3 + size + (interruption is look),)]
+    assert verify(one).faults == []
+
+
 def test_moving_the_epoch_does_not_hide_another_writers_move(stores):
     one, other = stores
     assert [one.write(look) for _ in range(3)] == [[]] * 3

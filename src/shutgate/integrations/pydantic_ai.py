@@ -1,7 +1,7 @@
 """Pydantic AI agents."""
 
 import inspect
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Coroutine
 from contextvars import ContextVar
 from dataclasses import replace
 from typing import Any, Unpack
@@ -102,7 +102,7 @@ class GateCapability(AbstractCapability[Any]):
                 raise ToolFailed(self._adapter.tell(decision))
         return args
 
-    async def wrap_tool_execute(
+    def wrap_tool_execute(
         self,
         ctx: RunContext[Any],
         *,
@@ -110,11 +110,8 @@ class GateCapability(AbstractCapability[Any]):
         tool_def: ToolDefinition,
         args: Arguments,
         handler: Callable[[Arguments], Awaitable[Any]],
-    ) -> Any:
-        try:
-            return await _surround(handler, args, call)
-        except Exception as error:
-            raise ToolFailed(self._adapter.tell_error(error)) from None
+    ) -> Coroutine[Any, Any, Any]:
+        return self._surround(_Execution(call, handler), args, ToolFailed)
 
     async def before_tool_execute(
         self, ctx: RunContext[Any], *, call: ToolCallPart, tool_def: ToolDefinition, args: Arguments
@@ -143,18 +140,15 @@ class GateCapability(AbstractCapability[Any]):
         await _execution.get().end(error)
         raise error
 
-    async def wrap_output_process(
+    def wrap_output_process(
         self,
         ctx: RunContext[Any],
         *,
         output_context: OutputContext,
         output: Any,
         handler: Callable[[Any], Awaitable[Any]],
-    ) -> Any:
-        try:
-            return await _surround(handler, output)
-        except Exception as error:
-            raise ModelRetry(self._adapter.tell_error(error)) from None
+    ) -> Coroutine[Any, Any, Any]:
+        return self._surround(_Execution(None, handler), output, ModelRetry)
 
     async def before_output_process(self, ctx: RunContext[Any], *, output_context: OutputContext, output: Any) -> Any:
         """An output function runs on the model's arguments like any tool, but passes none of the tool hooks."""
@@ -172,25 +166,26 @@ class GateCapability(AbstractCapability[Any]):
         await _execution.get().end(error)
         raise error
 
+    async def _surround(self, execution: _Execution, value: Any, telling: Callable[[str], Exception]) -> Any:
+        token = _execution.set(execution)
+        try:
+            result = await execution.handler(value)
+        except BaseException as error:
+            await execution.end(error)
+            if isinstance(error, Exception):
+                raise telling(self._adapter.tell_error(error)) from None
+            raise
+        finally:
+            _execution.reset(token)
+        if execution.running:
+            await execution.end(None)
+        return result
+
     def _run(self, ctx: RunContext[Any]) -> Run:
         return self._adapter.run(ctx, ctx.conversation_id)
 
     def _step(self, ctx: RunContext[Any], name: str, run: Run | None = None) -> Step:
         return self._adapter.step(run or self._run(ctx), name, _function(_tools(ctx).get(name)), ctx.tool_call_id)
-
-
-async def _surround(handler: Callable[[Any], Awaitable[Any]], value: Any, call: ToolCallPart | None = None) -> Any:
-    execution, failure = _Execution(call, handler), None
-    token = _execution.set(execution)
-    try:
-        return await handler(value)
-    except BaseException as error:
-        failure = error
-        raise
-    finally:
-        _execution.reset(token)
-        if execution.running:
-            await execution.end(failure)
 
 
 def _tools(ctx: RunContext[Any]) -> dict[str, Any]:

@@ -20,10 +20,11 @@ from shutgate.store.errors import Busy, NoStore, Stale, StoreError
 
 FILE_NAME = "shutgate.db"
 _BUSY = (apsw.BusyError, apsw.LockedError, apsw.ProtocolError)
+_ROWS_AT_ONCE = 32  # each statement lets go of the interpreter, and must then wait to have it back
 # All writers share chain 0, so the primary key fails if anyone has appended since; a changed epoch gives a NULL chain.
-_APPEND = "INSERT INTO records VALUES (?, (SELECT 0 FROM state WHERE epoch = ?), ?, ?)"
+_APPEND = "INSERT OR ROLLBACK INTO records (chain, seq, body, hash) VALUES ((SELECT 0 FROM state WHERE epoch=?),?,?,?)"
+_APPENDS = {rows: _APPEND + ",(0,?,?,?)" * (rows - 1) for rows in range(1, _ROWS_AT_ONCE + 1)}
 _is_plain_insert = re.compile(r"INSERT INTO \w+ VALUES \([?, ]+\)").fullmatch
-_ROWS_AT_ONCE = 32
 _CHECKPOINT_PAGES = 8000  # each checkpoint waits for the disk
 _in_use: dict[int, list[int | None]] = {}  # the files of each open connection
 
@@ -164,7 +165,6 @@ class _Connection:
             raise self._translate(error) from None
 
     def _insert(self, sql: str, rows: Sequence[Sequence[Any]]) -> None:
-        """Many rows a statement: each statement lets go of the interpreter, and must then wait to have it back."""
         for start in range(0, len(rows), _ROWS_AT_ONCE):
             some = rows[start : start + _ROWS_AT_ONCE]
             more = f",{sql.partition(' VALUES ')[2]}" * (len(some) - 1)
@@ -212,18 +212,16 @@ class _Connection:
 
     def commit(self, head: Head, epoch: int, records: Sequence[Receipt], fence: bool) -> Head:
         seq, digest = head
-        rows = []
+        values: list[Any] = [epoch]
         for record in records:
             digest = link(seq, digest, record.body)
             seq = record.seq = seq + 1
-            rows.append((seq, epoch, record.body.decode(), digest))
+            values += seq, record.body.decode(), digest
         try:
-            if len(rows) == 1:
-                self._cursor.execute(_APPEND, rows[0])
-            elif rows:
-                if not self._db.in_transaction:
-                    self.begin()
-                self._insert(_APPEND, rows)
+            if sql := _APPENDS.get(len(records)):
+                self._cursor.execute(sql, values)
+            elif records:
+                self._append_many(epoch, values[1:])
             if self._db.in_transaction:
                 self._cursor.execute("COMMIT")
         except apsw.ConstraintError:
@@ -231,6 +229,13 @@ class _Connection:
         except apsw.Error as error:
             raise self._translate(error) from None
         return seq, digest
+
+    def _append_many(self, epoch: int, values: list[Any]) -> None:
+        if not self._db.in_transaction:
+            self.begin()
+        for start in range(0, len(values), 3 * _ROWS_AT_ONCE):
+            some = values[start : start + 3 * _ROWS_AT_ONCE]
+            self._cursor.execute(_APPENDS[len(some) // 3], [epoch, *some])
 
     def settled_seq(self) -> int:
         return self.head()[0]
