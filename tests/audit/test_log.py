@@ -10,9 +10,10 @@ from itertools import islice
 import pytest
 
 from shutgate import Denied
-from shutgate.audit import index
+from shutgate.audit import chains, index
 from shutgate.audit.search import Query, search
 from shutgate.audit.verification import verify
+from shutgate.store import Store
 from tests.rigs.programs import program
 from tests.rigs.project import eventually
 from tests.rigs.tampering import tamper
@@ -201,6 +202,17 @@ def test_a_long_decimal_is_read_back_exactly(project):
     amount = Decimal("12345678901234567.89")
     project.gate("policy: {allowlist: [{pay: {log: all}}]}").run().authorize("pay", {"amount": amount})
     assert f'"amount":{amount}' in project.run("log", "--json", "--value", amount).stdout
+
+
+def test_bodies_read_by_the_page_are_those_written(any_project):
+    texts = {1: "\x1e\n", 2: "é", 11: "x" * 20_000}
+    written = [json.dumps({"n": number, "text": texts.get(number % 500, "")}) for number in range(2500)]
+    with Store(any_project.store) as store:
+        store.write(lambda tx: [tx.append(body.encode()) for body in written])
+        seqs = [seq for (seq,) in store.read("SELECT seq FROM records ORDER BY seq")]
+        assert sorted(chains.bodies(store, 0, 2**62)) == sorted(written)
+        assert sorted(chains.bodies(store, seqs[7], seqs[2400])) == sorted(written[7:2400])
+        assert sorted(chains.bodies(store, 0, 2**62, '%"n": 11,%')) == [written[11]]
 
 
 def test_large_records_are_read_one_at_a_time(any_project):

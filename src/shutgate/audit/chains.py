@@ -14,6 +14,7 @@ Stored = tuple[int, int, str, bytes]  # a record's seq, chain, body and hash
 
 _PAGE = 1024
 _MOST_FAULTS = 20
+_NOT_JSON = "\x1e"
 # A grant's `log` can keep megabytes in a record. Those are left out of a page, to be read one at a time.
 SHORT_BODY = "CASE WHEN octet_length(body) <= 16384 THEN body END"
 
@@ -50,6 +51,21 @@ def stored(store: Store, after: int, through: int) -> Iterator[Stored]:
         for row in rows:
             yield row if row[2] is not None else (row[0], row[1], long_body(store, row[0]), row[3])
         after = rows[-1][0]
+
+
+def bodies(store: Store, start: int, end: int, like: str = "%") -> Iterator[str]:
+    """In no order. A page comes as one row, since at each row this thread would take turns with those making calls."""
+    page = f"SELECT seq, {SHORT_BODY} AS short FROM records WHERE seq >= ? AND seq < ? AND body LIKE ? ORDER BY seq"
+    long = "string_agg(CASE WHEN short IS NULL THEN CAST(seq AS TEXT) END, ' ')"
+    sql = f"SELECT max(seq), string_agg(short, '{_NOT_JSON}'), {long} FROM ({page} LIMIT {_PAGE}) AS page"
+    while start < end:
+        ((last, joined, long_seqs),) = store.read(sql, (start, end, like))
+        if last is None:
+            return
+        yield from joined.split(_NOT_JSON) if joined else ()
+        for seq in long_seqs.split() if long_seqs else ():
+            yield long_body(store, int(seq))
+        start = last + 1
 
 
 class Walk:

@@ -51,6 +51,7 @@ class Summary(Struct, gc=False):
 
 
 _decode = msgspec.json.Decoder(Summary).decode
+_time = attrgetter("time")
 _GETTERS = {field: attrgetter("data.kind" if field == "kind" else field) for field in TERMS}
 
 
@@ -142,7 +143,7 @@ def summaries(bodies: Iterable[str]) -> list[Summary]:
 
 
 def _read(store: Store, start: int, end: int = 2**62) -> list[Summary]:
-    return summaries(row[2] for row in chains.stored(store, start - 1, end - 1))
+    return summaries(chains.bodies(store, start, end))
 
 
 def _terms(found: list[Summary]) -> list[str]:
@@ -152,8 +153,8 @@ def _terms(found: list[Summary]) -> list[str]:
 
 
 def _times(found: list[Summary]) -> tuple[float, float]:
-    times = [summary.time.timestamp() for summary in found] or [0.0]
-    return min(times), max(times)
+    times = list(map(_time, found))
+    return (min(times).timestamp(), max(times).timestamp()) if times else (0.0, 0.0)
 
 
 def _count(found: list[Summary]) -> _Counts:

@@ -192,8 +192,7 @@ def _summed_until(store: Store) -> int:
 
 
 def _entries(store: Store, first_seq: int, end_seq: int) -> Iterator[_Entry]:
-    sql = "SELECT body FROM records WHERE seq >= ? AND seq < ? AND body LIKE ?"
-    for (body,) in store.read(sql, (first_seq, end_seq, '%"send_id":%')):
+    for body in chains.bodies(store, first_seq, end_seq, '%"send_id":%'):
         try:
             entry = _decode(body)
         except msgspec.MsgspecError:
