@@ -11,9 +11,10 @@ from decimal import Decimal
 import pytest
 
 from shutgate import Denied
+from shutgate.audit.records import Stamp
 from shutgate.gate import holds
 from shutgate.ledger import leases
-from shutgate.ledger.book import Book
+from shutgate.ledger.book import Book, Hold, Spender
 from shutgate.ledger.money import dollars, parse_usd
 from shutgate.store import Store
 from tests.rigs.project import eventually
@@ -192,6 +193,19 @@ def test_holds_lapse_when_their_lease_is_not_renewed(routes, monkeypatch):
     list(kept)  # its late report changes nothing, since it has been charged
     assert routes.money() == ("0.98", "0")
     assert sum(result["cost_usd"] for result in routes.project.records(event="result")) == 0.02
+
+
+@pytest.mark.parametrize(("lapsed", "twice"), [([], []), ([3], []), ([69], []), ([], [0]), ([], [68])])
+def test_holds_that_end_together_each_free_their_money_once(any_project, lapsed, twice):
+    spender = Spender(Stamp(), "run", None, None, None)
+    made = [Hold(f"send_{number}", spender, "route", "provider", True, 10, None) for number in range(71)]
+    one, other = (any_project.enter_context(Store(any_project.store)) for _ in range(2))
+    one.write(lambda tx: [tx.draft(Book).add(hold, tx.now + 60) for hold in made])
+    other.write(lambda tx: [tx.draft(Book).remove(made[number]) for number in lapsed])
+    freed = one.write(lambda tx: [tx.draft(Book).remove(made[number]) for number in [*range(70), *twice]])
+    assert freed == [number not in lapsed for number in range(70)] + [False] * len(twice)
+    assert one.read("SELECT id FROM holds") == [("send_70",)]
+    assert one.read("SELECT held FROM accounts") == [(10,)]
 
 
 def test_a_call_cancelled_at_any_point_leaves_nothing_held(any_routes):

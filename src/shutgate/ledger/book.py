@@ -5,7 +5,9 @@ from msgspec import Struct
 
 from shutgate.audit.records import Stamp
 from shutgate.store import Transaction
+from shutgate.store.errors import Stale
 
+_IDS_AT_ONCE = 32
 _LOWEST_NANOUSD = -(10**18)
 
 
@@ -63,6 +65,7 @@ class Book:
         self._reservations: dict[tuple[str, bytes], dict[str, Hold]] = {}
         self._added: dict[str, tuple[Hold, float]] = {}
         self._changed: dict[str, Hold] = {}
+        self._removed: list[str] = []
 
     def _lock(self, provider: str) -> None:
         if provider not in self._locked:
@@ -86,13 +89,20 @@ class Book:
     def remove(self, hold: Hold) -> bool:
         """Frees its money. Returns False if it had already lapsed."""
         self._lock(hold.provider)
-        if not (self._added.pop(hold.id, None) or self._tx.execute("DELETE FROM holds WHERE id = ?", (hold.id,))):
+        if not (self._added.pop(hold.id, None) or self._delete(hold)):
             return False
         if hold.run_key:
             self.reservations(hold.provider, hold.run_key).pop(hold.id, None)
             self._changed.pop(hold.id, None)
         if hold.prepaid:
             self.account(hold.provider).held -= hold.amount
+        return True
+
+    def _delete(self, hold: Hold) -> bool:
+        """A send's hold is taken to be still there, and deleted with the others. If one is not, all is done again."""
+        if hold.run_key or self._tx.retrying:
+            return bool(self._tx.execute("DELETE FROM holds WHERE id = ?", (hold.id,)))
+        self._removed.append(hold.id)
         return True
 
     def charge(self, provider: str, nanousd: int) -> Account:
@@ -118,6 +128,10 @@ class Book:
 
     def save(self) -> None:
         tx = self._tx
+        for start in range(0, len(self._removed), _IDS_AT_ONCE):
+            ids = self._removed[start : start + _IDS_AT_ONCE]
+            if tx.execute(f"DELETE FROM holds WHERE id IN ({', '.join('?' * len(ids))})", ids) != len(ids):
+                raise Stale
         for a in self._accounts.values():
             columns = "balance = excluded.balance, held = excluded.held, funded = excluded.funded"
             upsert = f"ON CONFLICT (provider) DO UPDATE SET {columns}, warned = excluded.warned"

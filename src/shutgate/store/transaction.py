@@ -28,6 +28,7 @@ class Transaction:
     def __init__(self, connection: Connection, store_id: str, moving: bool) -> None:
         self.db = connection
         self.now = 0.0
+        self.retrying = False  # the last transaction failed, perhaps on a guess that this one should not repeat
         self.afterwards: list[Callable[[], None]] = []  # run once the commit is done and the connection is free
         self._store_id = store_id
         self._moving = moving
@@ -106,9 +107,10 @@ class Transaction:
                 for draft in list(self._drafts.values()):
                     draft.save()
             self._head = db.commit(self._head, self._epoch, self._records, self._moved)
+            self.retrying = False
             return result
         except BaseException:
-            self._contended = True
+            self.retrying = self._contended = True
             self._cache.clear()
             self.afterwards.clear()
             db.rollback()
