@@ -56,6 +56,20 @@ def test_a_key_counts_in_a_header_or_a_form_and_never_in_an_address(project):
     assert [record["by"] for record in project.records(event="block")] == ["ops"]
 
 
+def test_neither_half_of_a_key_is_of_use_alone(project):
+    console = Console(project)
+    mine, other = console.signed_in().headers, console.signed_in().headers
+    key, cookie = mine["Console-Key"], mine["Cookie"]
+    swapped = f"{cookie.partition('=')[0]}={other['Cookie'].partition('=')[2]}"
+    for headers in ({"Console-Key": key}, {"Cookie": cookie}, {"Console-Key": key, "Cookie": swapped}):
+        with console.client(headers=headers) as client:
+            assert client.get("/").status_code == client.post("/incident/block", data=BLOCK).status_code == 401
+    for origin, secure in ((console.url, False), (console.url.replace("http:", "https:"), True)):
+        response = console.http.post("/sign-in", data={"token": token("ops")}, headers={"Origin": origin})
+        flags = set(response.headers["set-cookie"].lower().split("; "))
+        assert {"httponly", "samesite=strict"} <= flags and ("secure" in flags) == secure
+
+
 def test_a_session_holds_on_every_replica_until_it_is_ended(any_project):
     first, second = Console(any_project), Console(any_project)
     client = first.signed_in("lead")
@@ -71,7 +85,8 @@ def test_a_session_holds_on_every_replica_until_it_is_ended(any_project):
     client = first.signed_in()
     with Store(any_project.store) as store:
         stored = repr(store.read("SELECT * FROM sessions"))
-        assert not any(secret in stored for secret in (token("ops"), client.headers["Console-Key"]))
+        secrets = token("ops"), client.headers["Console-Key"], client.headers["Cookie"].partition("=")[2]
+        assert not any(secret in stored for secret in secrets)
         store.write(lambda tx: tx.execute("UPDATE sessions SET expires = ?", (tx.now,)))
     assert client.get("/").status_code == 401
 

@@ -46,8 +46,9 @@ class Console(Gateway):
 
     def signed_in(self, operator="ops", **form):
         """A client that sends a session's key, as a page does."""
-        key = self.http.post("/sign-in", data=form or {"token": token(operator)}).json()["key"]
-        return self.project.enter_context(self.client(headers={"Console-Key": key}))
+        response = self.http.post("/sign-in", data=form or {"token": token(operator)})
+        halves = {"Console-Key": response.json()["key"], "Cookie": response.headers["set-cookie"].partition(";")[0]}
+        return self.project.enter_context(self.client(headers=halves))
 
 
 def words(response):

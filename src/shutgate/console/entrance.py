@@ -1,9 +1,11 @@
 """Who may come in: operators, by a session's key or by Bearer token.
 
-There is no cookie, since browsers send one to every port of a host, where an agent's own web server may listen. A
-browser keeps the key for the console's origin alone, and only the console's scripts send it. So no other site can
-make a request in an operator's name either.
+A browser holds the key in two halves, and neither is of use alone. One is an HttpOnly cookie, which no script can read,
+but which goes to every port of the host, where an agent's own web server may listen. The other is kept for the
+console's origin alone, and only the console's scripts send it, so no other site can act in an operator's name.
 """
+
+from hashlib import sha256
 
 from starlette.responses import HTMLResponse, JSONResponse, Response
 
@@ -48,16 +50,35 @@ def sign_in(arrival: Arrival) -> Response:
         problem = "That is not an operator's token."
     if key is None:
         raise Refusal(401, problem)
-    return JSONResponse({"key": key})
+    request, in_page, in_cookie = arrival.request, key[: len(key) // 2], key[len(key) // 2 :]
+    secure = request.headers.get("origin", str(request.url)).startswith("https:")
+    response = JSONResponse({"key": in_page})
+    response.set_cookie(
+        _cookie_name(in_page), in_cookie, sessions.SESSION_SECONDS, secure=secure, httponly=True, samesite="strict"
+    )
+    return response
 
 
 def sign_out(visit: Visit) -> Response:
     if key := _session_key(visit):
         sessions.close(visit.desk, key, visit.operator.name)
-    return see("/sign-in")
+    response = see("/sign-in")
+    response.delete_cookie(_cookie_name(_page_half(visit)), httponly=True, samesite="strict")
+    return response
 
 
 def _session_key(arrival: Arrival) -> str:
+    in_page = _page_half(arrival)
+    in_cookie = arrival.request.cookies.get(_cookie_name(in_page))
+    return in_page + in_cookie if in_page and in_cookie else ""
+
+
+def _cookie_name(page_half: str) -> str:
+    """Each session has its own, since the gateways on one host share a cookie jar."""
+    return f"shutgate_{sha256(page_half.encode()).hexdigest()[:8]}"
+
+
+def _page_half(arrival: Arrival) -> str:
     """A form cannot set a header. No address holds a key, as people share addresses and proxies log them."""
     posted = arrival.field("console_key") if arrival.request.method == "POST" else ""
     return arrival.request.headers.get("console-key", posted)

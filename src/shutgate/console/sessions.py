@@ -16,7 +16,7 @@ from shutgate.policy.evaluator import Policy
 from shutgate.policy.secrets import SecretMissing
 from shutgate.store import Store, Transaction
 
-_SESSION_SECONDS = 12 * 3600
+SESSION_SECONDS = 12 * 3600
 _LINK_SECONDS = 3600
 
 
@@ -75,8 +75,8 @@ def close(desk: Desk, key: str, name: str) -> None:
 
 
 def _open(tx: Transaction, alarm: Alarm, operator: Answerer, token: str | None) -> str:
-    key, name = secrets.token_urlsafe(32), operator.name
-    _insert(tx, _seal(key, "key"), name, None if token is None else _seal(key, "token", token), _SESSION_SECONDS)
+    key, name = secrets.token_urlsafe(48), operator.name
+    _insert(tx, _seal(key, "key"), name, None if token is None else _seal(key, "token", token), SESSION_SECONDS)
     note(tx, alarm.stamp, "sign_in", detail=f"{name} signed in to the console.", by=name, proof=operator.proof)
     return key
 

@@ -7,7 +7,7 @@ const title = document.title;
 // Countdowns go by the store's clock, whatever this device's says.
 let skewSeconds = Number(document.body.dataset.now) - Date.now() / 1000;
 
-// The session's key goes with every request: in a form as a field, and otherwise as a header.
+// The page's half of the session's key goes with every request: in a form as a field, and otherwise as a header.
 document.addEventListener("formdata", (event) => {
   if (event.target.method === "post") event.formData.set("console_key", localStorage.consoleKey);
 }, true);
