@@ -62,7 +62,7 @@ def _langchain(gate: Gate | None, script: Script) -> Callable[[], Start]:
         async def awrap_tool_call(self, request: Any, handler: Any) -> Any:
             return await handler(request)
 
-        # LangChain pays for a hook only if it is overridden; the other frameworks call all of theirs anyway.
+        # LangChain pays for a hook only if it is overridden.
         awrap_model_call = awrap_tool_call
 
         async def abefore_agent(self, state: Any, runtime: Any) -> None:
@@ -82,6 +82,10 @@ def _pydantic_ai(gate: Gate | None, script: Script) -> Callable[[], Start]:
     class Empty(AbstractCapability):
         async def before_tool_execute(self, ctx: Any, *, args: Any, **_: Any) -> Any:
             return args
+
+        # Pydantic AI calls every hook anyway, but copies the tools' definitions only if this one is overridden.
+        async def prepare_model_request(self, ctx: Any, request_context: Any) -> Any:
+            return request_context
 
     agent = Agent(model(script), tools=[quote], capabilities=[GateCapability(gate) if gate else Empty()])
     return lambda: lambda: agent.run("Hello")
