@@ -15,6 +15,8 @@ from shutgate.mcp.upstream import Listener, UpstreamError, resolve
 from shutgate.policy.model import Server
 
 _INHERITED = ("PATH", "HOME", "USER", "LOGNAME", "SHELL", "TERM", "LANG", "LC_ALL", "LC_CTYPE", "TMPDIR", "TZ")
+# Without these, `npx` and `uvx` fetch nothing on a network that has its own certificate authority.
+_TRUST = ("SSL_CERT_FILE", "SSL_CERT_DIR", "NODE_EXTRA_CA_CERTS", "REQUESTS_CA_BUNDLE")
 _GRACE_SECONDS = 0.7  # twice this is within the 2 seconds after which clients stop waiting for the gate itself
 _MOST_UNREAD_BYTES = 128 * 2**20
 # Its input closes when the gate dies, even by `kill -9`.
@@ -123,7 +125,7 @@ class Child:
 
 def _launch(name: str, server: Server, folder: str) -> tuple[_Process, _Process]:
     command = [os.path.expanduser(word) if word.startswith("~/") else word for word in server.command or ()]
-    environ = {key: os.environ[key] for key in _INHERITED if key in os.environ} | resolve(name, server.env)
+    environ = {key: os.environ[key] for key in _INHERITED + _TRUST if key in os.environ} | resolve(name, server.env)
     pipe = subprocess.PIPE
     try:
         process = subprocess.Popen(command, 0, stdin=pipe, stdout=pipe, cwd=folder, env=environ, start_new_session=True)

@@ -99,7 +99,8 @@ def live_tools(servers: Mapping[str, Server], folder: str, seconds: float) -> di
         except UpstreamError as error:
             return str(error)
         except TimeoutError:
-            return f"The server `{name}` did not list its tools within {seconds:g} seconds; see --timeout."
+            hint = " If it needs proxy variables, name them in its `env`." * bool(servers[name].command)
+            return f"The server `{name}` did not list its tools within {seconds:g} seconds; see --timeout.{hint}"
 
     async def every() -> list[Tools | str]:
         return await asyncio.gather(*map(one, servers))
