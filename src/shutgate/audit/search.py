@@ -47,9 +47,8 @@ def search(
     values = None if query.value is None else _spellings(store, query.value)
     # LIKE only spares most records from being parsed; the exact comparison follows.
     likes = [_like(encode_json({field: value}).decode()[1:-1]) for field, value in wanted.items()]
-    sql = f"SELECT seq, {chains.SHORT_BODY}, hash FROM records WHERE seq >= ? AND seq < ?" + f" AND {_LIKE}" * len(
-        likes
-    )
+    sql = f"SELECT seq, {chains.SHORT_BODY}, hash FROM records WHERE seq >= ? AND seq < ?"
+    sql += f" AND {_LIKE}" * len(likes)
     if values:
         hints = [_like(_hint(spelling)) for spelling in values]
         sql, likes = f"{sql} AND ({' OR '.join([_LIKE] * len(hints))})", likes + hints

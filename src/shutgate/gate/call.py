@@ -94,7 +94,7 @@ class Call(Case):
         if not verdict.options:
             return verdict.decision
         about = self._about
-        if about and about.get("resume") is not None and (continued := self._continue(tx)) is not None:
+        if about.get("resume") is not None and (continued := self._continue(tx)) is not None:
             return continued
         options: Sequence[Option] = verdict.options
         if claim:
@@ -102,7 +102,7 @@ class Call(Case):
             if isinstance(left, Decision):
                 return left
             options = left
-        if about and (unsent := about.get("unsent")) is not None:
+        if (unsent := about.get("unsent")) is not None:
             return deny("server_unavailable", unsent)
         option, decision = options[0], options[0].decision
         if decision.outcome == "approval_required":

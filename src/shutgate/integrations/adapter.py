@@ -59,15 +59,11 @@ class Adapter:
         self._opens_runs = not options.keys().isdisjoint(("agent", "tenant", "user", "id"))
         self._latest: tuple[object, Run] | None = None
 
-    def surrounding(self) -> Run | None:
-        """The run that this code is inside, if the adapter has nothing to narrow it with."""
-        return None if self._identity else self.gate.current_run()
-
     def run(self, context: object, conversation: str | None) -> Run:
         """The surrounding run, narrowed by this adapter's identity; or else the run of the framework's conversation."""
-        if run := self.surrounding():
-            return run
         outer = self.gate.current_run()
+        if outer and not self._identity:
+            return outer
         # As lists, since an iterator's `repr` does not show what it holds.
         identity: dict[str, Any] = {
             name: listed(given(context)) if callable(given) else given for name, given in self._identity.items()

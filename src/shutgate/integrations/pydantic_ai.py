@@ -177,8 +177,7 @@ class GateCapability(AbstractCapability[Any]):
             raise
         finally:
             _execution.reset(token)
-        if execution.running:
-            await execution.end(None)
+        await execution.end(None)
         return result
 
     def _run(self, ctx: RunContext[Any]) -> Run:

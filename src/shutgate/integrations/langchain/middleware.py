@@ -79,8 +79,6 @@ class GateMiddleware(AgentMiddleware[_State, Any]):
     def _run(self, request: ModelRequest[Any] | ToolCallRequest, handler: object) -> Run:
         if getattr(handler, "__qualname__", "").startswith("_chain_"):  # a link to more of create_agent's middleware
             raise ValueError(_NOT_LAST)
-        if run := self._adapter.surrounding():
-            return run
         thread = getattr(request.runtime.execution_info, "thread_id", None)
         state: Any = request.state
         invocation = state.get("shutgate_run") if isinstance(state, dict) else None

@@ -90,7 +90,7 @@ class GatedTool:
                 told = step.turn_away(self._request.tool_call["args"])
             return self._told(told) if told else self._rejecting(error).invoke(tool_call, config)
         call = step.admit(args, _is_resuming(config))
-        if call.decision.reason != "policy_ok" and (told := self._hold(call, config)):
+        if told := self._hold(call, config):
             return self._told(told)
         values = step.arguments(call, args) | injected
         try:
@@ -108,7 +108,7 @@ class GatedTool:
                 told = await step.aturn_away(self._request.tool_call["args"])
             return self._told(told) if told else await self._rejecting(error).ainvoke(tool_call, config)
         call = await step.aadmit(args, _is_resuming(config))
-        if call.decision.reason != "policy_ok" and (told := self._hold(call, config)):
+        if told := self._hold(call, config):
             return self._told(told)
         values = step.arguments(call, args) | injected
         try:
