@@ -41,6 +41,7 @@ def test_each_copy_of_an_allowed_call_is_as_judged_and_a_refused_one_is_a_senten
     agent.provider.answer = Turns(["One moment.", WIPE, LOOK, Asked("look", {"order": "A1", "admin": True})])
     reply = agent.asend(request(api, stream=streams))
     assert copies_of_calls(reply) == [LOOK] * (4 if (api, streams) == ("responses", True) else 1)
+    assert {call.id for call in copies_of_calls(reply)} == {report_in(reply)["tool_calls"][1]["id"]}
     assert "One moment." in str(reply) and "The call of `wipe` was not made (tool_not_allowed)." in str(reply)
     assert "secret-disk" not in str(reply)
     expected = [("wipe", "tool_not_allowed"), ("look", "policy_ok"), ("look", "argument_not_allowed")]
@@ -183,7 +184,7 @@ def test_geminis_calls_have_no_index_and_keep_their_signature(agent):
     choice = {"index": 0, "delta": {"tool_calls": [first | signature, second]}, "finish_reason": "stop"}
     reply = stream(agent, "chat", [{"id": "c", "choices": [choice]}, "[DONE]"])
     (call,) = reply[1]["choices"][0]["delta"]["tool_calls"]
-    assert (call["index"], call["id"], call["extra_content"]) == (0, "call_1", signature["extra_content"])
+    assert (call["index"], call["function"]["name"], call["extra_content"]) == (0, "look", signature["extra_content"])
 
 
 def test_the_calls_of_predefined_tools_are_judged(agent):
@@ -201,7 +202,7 @@ def test_the_calls_of_predefined_tools_are_judged(agent):
     ]
     output = whole(agent, "responses", {**write("responses")[0], "output": items})["output"]
     assert [item["type"] for item in output] == ["shell_call", *["message"] * 7, "web_search_call"]
-    assert output[0] == items[0]
+    assert output[0] == {**items[0], "call_id": output[0]["call_id"]}
 
 
 def test_a_call_that_nobody_approves_in_time_passes_when_it_is_repeated(agent, api):

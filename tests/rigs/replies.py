@@ -1,7 +1,7 @@
 """Replies with any text and tool calls, as each API writes them, and every call that a client could find in one."""
 
 import json
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from tests.rigs.provider import Provider
 
@@ -17,7 +17,7 @@ class Asked:
 
     name: str
     args: dict | str
-    id: str = "call_0"
+    id: str = field(default="call_0", compare=False)  # the gate gives a call another id
 
     @property
     def text(self):

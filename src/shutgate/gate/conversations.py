@@ -8,6 +8,7 @@ from collections.abc import Iterable, Sequence
 from functools import cached_property
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from shutgate.gate.active_policy import ActivePolicy
 from shutgate.gate.context import RunContext
@@ -16,7 +17,8 @@ from shutgate.gate.decision_point import DecisionPoint
 from shutgate.gate.run_memory import run_labels
 from shutgate.gate.tool_call import ToolCall
 from shutgate.known_items import KnownItem
-from shutgate.llm.tool_format import ToolResult
+from shutgate.llm.call_ids import MAX_PROVIDER_ID_CHARACTERS, ProviderIds, new_call_id
+from shutgate.llm.tool_format import History, ToolResult
 from shutgate.policy.decision import Denied
 from shutgate.policy.labels import labels_brought_by
 from shutgate.policy.values import encode_json
@@ -24,8 +26,6 @@ from shutgate.state import labels, open_calls, reply_items, seen_values
 from shutgate.state.open_calls import CallResult
 from shutgate.state.reply_items import FoundItem, ReplyItem
 from shutgate.store import StoreError, Transaction
-
-_KEPT_OF_AN_ID = 24  # OpenAI takes ids of up to 40 characters
 
 
 class ReleasedCall(Struct, frozen=True):
@@ -45,24 +45,34 @@ class Conversation:
         self._context = context
         self._header = context.header(active_policy.policy, active_policy.policy_version)
         self._caller = encode_json(("reply", self._header.agent, self._header.tenant, self._header.user))
-        self.found: dict[str, FoundItem] = {}  # by id, oldest first
+        self.found: dict[str, FoundItem] = {}  # by id
         self.labels: frozenset[str] = frozenset()  # those that it carries into its run
-        self._ids: frozenset[str] = frozenset()  # all that the request holds, whether or not the gate gave them
+        self._in_fields: list[ReplyItem] = []  # the items whose run the request may go on with, oldest first
+        self._in_text: list[ReplyItem] = []  # the same, for the ids that only its text holds
 
-    def look_up(self, ids: Iterable[str]) -> None:
+    def look_up(self, history: History) -> None:
         """Raises StoreError."""
-        keys = {each: self._key(each) for each in ids}
-        self._ids = frozenset(keys)
+        keys = {each: self._key(each) for each in dict.fromkeys([*history.ids_in_text, *history.ids])}
         found = reply_items.find(self._decision_point.store.read, list(keys.values()))
         self.found = {each: found[key] for each, key in keys.items() if key in found}
+        self._in_fields = [item for item in self._stored(history.ids) if item.joins_run]
+        self._in_text = [item for item in self._stored(history.ids_in_text) if item.is_random]
+
+    def provider_ids(self) -> ProviderIds:
+        by_random_id = {name: each.stored.provider_id for name, each in self.found.items() if each.stored.is_random}
+        return ProviderIds(by_random_id, are_in_text=bool(self._in_text))
 
     @cached_property
     def run(self) -> RunContext:
         """The run of the reply's tool calls. A caller who names none gets one for each conversation."""
-        run_id = self._context.id
-        if not self._context.is_named:
-            earlier = [each.stored for each in self.found.values() if each.stored.item.kind in ("call", "compaction")]
-            run_id = earlier[-1].run_id if earlier else f"conversation_{os.urandom(8).hex()}"
+        if self._context.is_named:
+            run_id = self._context.id
+        elif self._in_fields:
+            run_id = self._in_fields[-1].run_id
+        elif self._in_text:  # the model can add to the text, so the first id decides
+            run_id = self._in_text[0].run_id
+        else:
+            run_id = f"conversation_{os.urandom(8).hex()}"
         context = self._context.in_run(run_id, self._context.is_named)
         context.labels |= self.labels
         context.remembers |= not context.is_named
@@ -107,29 +117,49 @@ class Conversation:
     ) -> list[ReleasedCall]:
         """Stores a reply's ids, and leaves its calls open for their results. Returns the calls with the ids to use.
 
-        Some servers number their calls from 0 in every reply. An id that the caller has had before is replaced, or two
-        conversations would be taken for one. So is one that the request holds, whose result would pass for the new one.
+        Each call gets a random id. Its item keeps the provider's id, unless the caller has had that before.
         """
         run = self.run
         self._carry_sent_values(tx)
         for other_id, item in items.items():
-            reply_items.add(tx, self._key(other_id), ReplyItem(item, run.id, run.is_named))
+            self._add_other_item(tx, other_id, ReplyItem(item, run.id, run.is_named))
         renamed = []
         for each in released:
             stored = ReplyItem(KnownItem("call"), run.id, run.is_named, each.call.tool)
-            call_id = self._add_under_unused_id(tx, each.id, stored)
+            call_id = self._add_under_random_id(tx, each.id, stored)
             open_calls.keep(tx, self._key(call_id), each.call.open_call())
             item_id = each.item_id
-            if item_id is not None:
-                item_id = call_id if item_id == each.id else self._add_under_unused_id(tx, item_id, stored)
+            if item_id is not None and item_id == each.id:
+                item_id = call_id
+            elif item_id is not None:
+                # A request for approval has no call id, and is answered by the id of its item.
+                under_item_id = replace(stored, stands_alone=each.id is None)
+                if not reply_items.add(tx, self._key(item_id), under_item_id):
+                    item_id = self._add_under_random_id(tx, item_id, stored)
             renamed.append(ReleasedCall(each.call, call_id, item_id))
         return renamed
 
-    def _add_under_unused_id(self, tx: Transaction, given: str | None, item: ReplyItem) -> str:
-        candidate = given
-        while candidate is None or candidate in self._ids or not reply_items.add(tx, self._key(candidate), item):
-            candidate = f"{(given or 'call')[:_KEPT_OF_AN_ID]}_{os.urandom(6).hex()}"
-        return candidate
+    def _add_under_random_id(self, tx: Transaction, provider_id: str | None, item: ReplyItem) -> str:
+        if provider_id is not None and len(provider_id) > MAX_PROVIDER_ID_CHARACTERS:
+            provider_id = None
+        item = replace(item, is_random=True, provider_id=provider_id)
+        while True:
+            random_id = new_call_id(provider_id)
+            if reply_items.add(tx, self._key(random_id), item):
+                return random_id
+
+    def _add_other_item(self, tx: Transaction, item_id: str, item: ReplyItem) -> None:
+        """A compaction takes the place of earlier calls, so it keeps their run.
+
+        Its id has been streamed to the caller already. If another conversation has had the same, it keeps neither run.
+        """
+        is_compaction = item.item.kind == "compaction"
+        is_new = reply_items.add(tx, self._key(item_id), replace(item, stands_alone=is_compaction))
+        if is_compaction and not is_new and item_id not in self.found:
+            reply_items.overwrite(tx, self._key(item_id), item)
+
+    def _stored(self, ids: list[str]) -> list[ReplyItem]:
+        return [self.found[each].stored for each in ids if each in self.found]
 
     def _labels_of_earlier_runs(self) -> set[str]:
         keys: set[bytes] = set()
@@ -143,9 +173,9 @@ class Conversation:
 
         The run of its latest call has been given what the runs before that one sent.
         """
-        calls = [each.stored for each in self.found.values() if each.stored.item.kind == "call"]
-        if calls and self.labels:
-            earlier_keys = self._label_keys(calls[-1].run_id, calls[-1].is_named)
+        earlier = self._in_fields or self._in_text
+        if earlier and self.labels:
+            earlier_keys = self._label_keys(earlier[-1].run_id, earlier[-1].is_named)
             seen_values.copy_sent(tx, earlier_keys, self._label_keys(self.run.id, self.run.is_named))
 
     def _label_keys(self, run_id: str, is_named: bool) -> Sequence[bytes]:

@@ -1,14 +1,20 @@
 """What a request says about tools: those that it declares, and the calls and results in its conversation."""
 
+import re
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping
 
 from msgspec import Struct, field
 
 from shutgate.known_items import KnownItem
-from shutgate.llm.findings import RequestRefused
+from shutgate.llm.call_ids import ProviderIds
+from shutgate.llm.findings import RequestRefused, objects_in
 from shutgate.policy.values import Json
 from shutgate.text import mention
+
+# Some frameworks, such as smolagents, send their earlier calls back as text.
+_ID_IN_TEXT = re.compile(r"""['"]id['"]: ?['"]([^'"\s]{1,128})['"], ?['"]type['"]: ?['"]function['"]""")
+_MAX_IDS_IN_TEXT = 10_000
 
 
 class ToolName(Struct, frozen=True):
@@ -48,6 +54,7 @@ class History(Struct):
     """What a request's conversation holds of earlier replies."""
 
     ids: list[str] = field(default_factory=list)  # of calls and other items, oldest first
+    ids_in_text: list[str] = field(default_factory=list)  # oldest first; the model may have written any of these
     calls: dict[str, set[ToolName]] = field(default_factory=dict)  # some servers use one id for many calls
     results: list[ToolResult] = field(default_factory=list)
 
@@ -60,6 +67,18 @@ class History(Struct):
         if type(call_id) is str:
             self.ids.append(call_id)
         self.results.append(ToolResult(call_id if type(call_id) is str else None, value, ok, is_final))
+
+    def add_text(self, message: dict[str, Json]) -> None:
+        """Finds the calls that an assistant's message spells out. Raises RequestRefused if there are too many."""
+        if message.get("role") != "assistant":
+            return
+        content = message.get("content")
+        for text in (content, *(part.get("text") for part in objects_in(content))):
+            if type(text) is str:
+                self.ids_in_text += _ID_IN_TEXT.findall(text)
+        if len(self.ids_in_text) > _MAX_IDS_IN_TEXT:  # dropping some could drop the id that keeps the run
+            detail = f"The conversation's text spells out more than {_MAX_IDS_IN_TEXT:,} tool calls."
+            raise RequestRefused("invalid_request", detail)
 
 
 # Gives a declared tool as the model is to see it, or None if it is to be taken out.
@@ -124,6 +143,10 @@ class ToolFormat(ABC):
 
         Raises RequestRefused for a reference to an item that is not known.
         """
+
+    @abstractmethod
+    def restore_ids(self, body: dict[str, Json], provider_ids: ProviderIds) -> None:
+        """Gives earlier calls and their results the ids that the provider knows them by."""
 
 
 def rewrite_list(

@@ -18,6 +18,14 @@ class ReplyItem(Struct, frozen=True):
     run_id: str
     is_named: bool  # whether the caller named that run
     tool: str | None = None  # of a call, as the policy names it
+    is_random: bool = False  # the gate made this id up, so no model can guess it
+    provider_id: str | None = None  # the id that a random one stands for
+    stands_alone: bool = False  # the provider's id is all that a request may hold of this part of the conversation
+
+    @property
+    def joins_run(self) -> bool:
+        """Whether a request that has this id in one of its fields goes on with the item's run."""
+        return self.is_random or self.stands_alone
 
 
 class FoundItem(Struct, frozen=True):
@@ -47,6 +55,10 @@ def add(tx: Transaction, key: bytes, item: ReplyItem) -> bool:
     tx.lock(key)
     row = (key, tx.now + _KEPT_SECONDS, msgspec.json.encode(item).decode())
     return tx.execute("INSERT INTO reply_items VALUES (?, ?, ?) ON CONFLICT DO NOTHING", row) == 1
+
+
+def overwrite(tx: Transaction, key: bytes, item: ReplyItem) -> None:
+    tx.execute("UPDATE reply_items SET body = ? WHERE key = ?", (msgspec.json.encode(item).decode(), key))
 
 
 def forget_ended(tx: Transaction, passed: float) -> None:

@@ -106,10 +106,12 @@ class _JudgedRequest:
 
     def _follow(self, history: History) -> None:
         conversation = self.conversation
-        conversation.look_up(history.ids)
+        conversation.look_up(history)
         conversation.find_labels(tool for each in history.results for tool in self._tools_of(each, history))
         self.new_results = self._awaited_results(history)
         self._format.restore_items(self.body, {name: each.stored.item for name, each in conversation.found.items()})
+        if conversation.found:
+            self._format.restore_ids(self.body, conversation.provider_ids())
 
     def _awaited_results(self, history: History) -> list[ToolResult]:
         """A result that cannot be tied to one call of one tool is recorded as one that says nothing.

@@ -1,10 +1,10 @@
 """Tools, calls and results in a chat completions request."""
 
-import re
 from collections.abc import Mapping
 
 from shutgate.known_items import KnownItem
-from shutgate.llm.findings import RequestRefused, nested, objects_in
+from shutgate.llm.call_ids import ProviderIds
+from shutgate.llm.findings import nested, objects_in
 from shutgate.llm.tool_format import (
     History,
     ToolFormat,
@@ -19,17 +19,13 @@ from shutgate.llm.tool_format import (
 )
 from shutgate.policy.values import Json
 
-# Some frameworks, such as smolagents, send their earlier calls back as text.
-_ID_IN_TEXT = re.compile(r"""['"]id['"]: ?['"]([^'"\s]{1,128})['"], ?['"]type['"]: ?['"]function['"]""")
-_MAX_IDS_IN_TEXT = 10_000
-
 
 class ChatTools(ToolFormat):
     def stored_conversation_fields(self) -> tuple[str, ...]:
         return ()
 
     def read_history(self, body: dict[str, Json]) -> History:
-        history, in_text = History(), []
+        history = History()
         for message in objects_in(body.get("messages")):
             role, content = message.get("role"), message.get("content")
             if role == "tool":
@@ -39,13 +35,7 @@ class ChatTools(ToolFormat):
             elif role == "assistant":
                 for call in objects_in(message.get("tool_calls")):
                     history.add_call(call.get("id"), _name(call))
-                for text in (content, *(part.get("text") for part in objects_in(content))):
-                    if type(text) is str:
-                        in_text += _ID_IN_TEXT.findall(text)
-        if len(in_text) > _MAX_IDS_IN_TEXT:  # dropping some would let a model crowd out the id that keeps its run
-            detail = f"The conversation's text spells out more than {_MAX_IDS_IN_TEXT:,} tool calls."
-            raise RequestRefused("invalid_request", detail)
-        history.ids = in_text + history.ids
+                history.add_text(message)
         return history
 
     def remove_tools(self, body: dict[str, Json], selection: ToolSelection) -> None:
@@ -78,6 +68,14 @@ class ChatTools(ToolFormat):
 
     def restore_items(self, body: dict[str, Json], known: Mapping[str, KnownItem]) -> None:
         """A refusal is ordinary text in this API."""
+
+    def restore_ids(self, body: dict[str, Json], provider_ids: ProviderIds) -> None:
+        def restored(message: dict[str, Json]) -> dict[str, Json]:
+            message = provider_ids.in_fields(message, "tool_call_id")
+            rewrite_list(message, "tool_calls", lambda call: provider_ids.in_fields(call, "id"))
+            return provider_ids.in_text(message)
+
+        rewrite_list(body, "messages", restored)
 
 
 def _inner_key(holder: dict[str, Json]) -> str:

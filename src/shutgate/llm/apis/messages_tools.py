@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 
 from shutgate.known_items import KnownItem
+from shutgate.llm.call_ids import ProviderIds
 from shutgate.llm.findings import nested, objects_in
 from shutgate.llm.tool_format import (
     History,
@@ -26,6 +27,7 @@ class MessagesTools(ToolFormat):
     def read_history(self, body: dict[str, Json]) -> History:
         history = History()
         for message in objects_in(body.get("messages")):
+            history.add_text(message)
             for block in objects_in(message.get("content")):
                 if block.get("type") == "tool_use":
                     history.add_call(block.get("id"), ToolName.of(block.get("name"), block.get("toolset_name")))
@@ -78,6 +80,14 @@ class MessagesTools(ToolFormat):
 
     def restore_items(self, body: dict[str, Json], known: Mapping[str, KnownItem]) -> None:
         """A refusal is ordinary text in this API."""
+
+    def restore_ids(self, body: dict[str, Json], provider_ids: ProviderIds) -> None:
+        def restored(message: dict[str, Json]) -> dict[str, Json]:
+            message = dict(message)
+            rewrite_list(message, "content", lambda block: provider_ids.in_fields(block, "id", "tool_use_id"))
+            return provider_ids.in_text(message)
+
+        rewrite_list(body, "messages", restored)
 
 
 def _without_references(block: Json, removed: set[ToolName]) -> Json:

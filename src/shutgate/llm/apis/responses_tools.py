@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 
 from shutgate.known_items import KnownItem
+from shutgate.llm.call_ids import ProviderIds
 from shutgate.llm.findings import RequestRefused, nested, objects_in
 from shutgate.llm.reply_filter import REFUSAL_ID_PREFIX
 from shutgate.llm.tool_format import (
@@ -14,6 +15,7 @@ from shutgate.llm.tool_format import (
     drop_tool_fields,
     no_tool_left,
     remove_from_list,
+    rewrite_list,
 )
 from shutgate.policy.values import Json
 
@@ -31,6 +33,7 @@ _RESULTS = (
     *("function_call_output", "custom_tool_call_output", "apply_patch_call_output", "computer_call_output"),
     *("local_shell_call_output", "shell_call_output"),
 )
+_ANSWERED_ID_FIELDS = ("call_id", "approval_request_id")
 
 
 def call_name(item: dict[str, Json]) -> ToolName | None:
@@ -52,6 +55,7 @@ class ResponsesTools(ToolFormat):
     def read_history(self, body: dict[str, Json]) -> History:
         history = History()
         for item in objects_in(body.get("input")):
+            history.add_text(item)
             name = call_name(item)
             if type(item.get("id")) is str:
                 history.ids.append(item["id"])
@@ -59,6 +63,8 @@ class ResponsesTools(ToolFormat):
                 history.add_call(item.get("call_id"), name)
             elif item.get("type") in _RESULTS:
                 history.add_result(item.get("call_id") or item.get("id"), _value(item.get("output")), _ok(item))
+            else:  # such as the answer to a tool search, or to a request for approval
+                history.ids += [item[field] for field in _ANSWERED_ID_FIELDS if type(item.get(field)) is str]
         return history
 
     def remove_tools(self, body: dict[str, Json], selection: ToolSelection) -> None:
@@ -104,6 +110,12 @@ class ResponsesTools(ToolFormat):
                 restored += [*reasoning, item]
                 reasoning = []
         body["input"] = restored if follows_refusal else restored + reasoning
+
+    def restore_ids(self, body: dict[str, Json], provider_ids: ProviderIds) -> None:
+        def restored(item: dict[str, Json]) -> dict[str, Json]:
+            return provider_ids.in_text(provider_ids.in_fields(item, "id", *_ANSWERED_ID_FIELDS))
+
+        rewrite_list(body, "input", restored)
 
 
 def _ok(result: dict[str, Json]) -> bool | None:
