@@ -12,7 +12,7 @@ from shutgate import Gate, Refused
 
 logging.basicConfig(stream=sys.stdout, format="  alert: %(message)s")
 
-# A store of its own, so that the example starts afresh each time. Yours would be `.shutgate/` beside the policy.
+# A store of its own, so that the example starts afresh each time. Without this, the policy's own is used.
 scratch = tempfile.TemporaryDirectory(prefix="shutgate-example-")
 os.environ["SHUTGATE_POLICY"] = str(Path(__file__).with_name("shutgate.yaml"))
 os.environ["SHUTGATE_STORE"] = scratch.name

@@ -1,7 +1,6 @@
 """Asks git about the repository that a policy is in."""
 
 import os
-import subprocess
 from pathlib import Path
 from typing import NamedTuple
 
@@ -13,6 +12,8 @@ def git(
     folder: str, *words: str, input: bytes = b"", timeout_seconds: float = 60, environ: dict[str, str] | None = None
 ) -> bytes | None:
     """Runs git and returns its output, or None if it fails or is not installed."""
+    import subprocess
+
     if environ is None:
         # Git sets these for its hooks, relative to a folder that may not be the policy's.
         environ = {name: value for name, value in os.environ.items() if name not in ("GIT_DIR", "GIT_WORK_TREE")}
@@ -33,6 +34,12 @@ class WorkTree(NamedTuple):
     top: str
     repository: str  # the git folder that all the work trees of one clone share
     is_linked: bool  # it was made by `git worktree add`
+    git_folder: str  # this work tree's own, which holds its index
+
+    def in_main_tree(self, folder: Path) -> Path:
+        """The same folder in the clone's main work tree. A bare repository has none, and stands for it."""
+        repository = Path(self.repository)
+        return (repository.parent if repository.name == ".git" else repository) / folder.relative_to(self.top)
 
 
 def find_work_tree(folder: str) -> WorkTree | None:
@@ -45,7 +52,7 @@ def find_work_tree(folder: str) -> WorkTree | None:
         if os.path.lexists(git_folder):
             git_folder = top / (_first_line(git_folder).removeprefix("gitdir: ") or ".git")
             common = _first_line(git_folder / "commondir")
-            return WorkTree(str(top), os.path.realpath(git_folder / common), bool(common))
+            return WorkTree(str(top), os.path.realpath(git_folder / common), bool(common), str(git_folder))
     return None
 
 
@@ -66,6 +73,25 @@ def linked_work_trees(repository: str) -> list[Path]:
     """The tops of the work trees that `git worktree add` has made for a clone."""
     links = Path(repository).glob("worktrees/*/gitdir")
     return [Path(os.path.normpath(link.parent / _first_line(link))).parent for link in links]
+
+
+def tracks(folder: str, prefix: str) -> bool:
+    """Whether git tracks a file in this folder whose name starts so. Git is run only if the index may list one."""
+    real_folder = Path(os.path.realpath(folder))
+    work_tree = find_usable_work_tree(str(real_folder))
+    if work_tree is None or real_folder.is_relative_to(work_tree.repository) or not os.path.isdir(real_folder):
+        return False
+    return _index_may_hold(work_tree, prefix) and bool(git(folder, "ls-files", "--", f"{prefix}*"))
+
+
+def _index_may_hold(work_tree: WorkTree, text: str) -> bool:
+    """By gitformat-index(5), versions 2 and 3 spell each path out, though a split index keeps some in another file."""
+    try:
+        index = Path(work_tree.git_folder, "index").read_bytes()
+        is_split = any(name.startswith("sharedindex.") for name in os.listdir(work_tree.git_folder))
+    except OSError:
+        return False
+    return is_split or int.from_bytes(index[4:8], "big") not in (2, 3) or os.fsencode(text) in index
 
 
 def _first_line(path: Path) -> str:

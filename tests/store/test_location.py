@@ -3,8 +3,12 @@
 import os
 import shutil
 import stat
+import subprocess
+from contextlib import closing
 from pathlib import Path
+from types import SimpleNamespace
 
+import apsw
 import pytest
 
 from shutgate import Gate
@@ -12,6 +16,7 @@ from shutgate.audit import moving
 from shutgate.gate.context import RunContext
 from shutgate.store import StoreError
 from shutgate.store.location import store_location
+from shutgate.store.replacement import open_unless_replaced
 from tests.review.test_accept import commit, git, reason, start
 from tests.rigs.commands import invoke
 from tests.rigs.project import Project, private_store
@@ -50,6 +55,11 @@ def block(repo):
     command(repo, "block", "kb.read", "--for", "1h", "--reason", "drill")
 
 
+def start_library(repo, path=None):
+    """A gate as the library, `serve` and `batch` make it."""
+    return repo.enter_context(Gate(path or repo.path)).decision_point
+
+
 def add_work_tree(repo):
     git(repo.folder, "worktree", "add", "../other")
     return repo.folder.parent / "other/shutgate.yaml"
@@ -61,6 +71,7 @@ def add_branch_with_a_store(repo):
     git(repo.folder, "add", "--force", ".shutgate")
     git(repo.folder, "commit", "-m", "Bring a store")
     git(repo.folder, "checkout", "main")
+    next(repo.folder.glob(".git/shutgate-store-*")).unlink()  # as if the branch had been made in another clone
 
 
 def test_no_checkout_and_no_clean_reaches_the_store_of_a_relay(repo):
@@ -115,7 +126,9 @@ def test_the_work_trees_of_a_clone_share_a_store(repo, made_by_library):
     if made_by_library:
         Gate(other).close()
     gate = start(repo, other)
-    assert gate.store.location == (str(repo.folder / ".shutgate") if made_by_library else private_store(repo.folder))
+    assert gate.store.location == (
+        str(repo.folder / ".git/shutgate") if made_by_library else private_store(repo.folder)
+    )
     block(repo)
     assert reason(gate, "kb.read") == "incident_deny"
 
@@ -123,20 +136,23 @@ def test_the_work_trees_of_a_clone_share_a_store(repo, made_by_library):
 def test_the_store_of_a_linked_work_tree_is_never_passed_over(repo):
     other = add_work_tree(repo)
     Gate(other, store=other.parent / ".shutgate").close()
-    with pytest.raises(StoreError, match="Another work tree of this clone has a store"):
-        start(repo)
-    repo.gate()
+    for start_gate in (start, start_library):
+        with pytest.raises(StoreError, match="Another work tree of this clone has a store"):
+            start_gate(repo)
+    Gate(repo.path, store=repo.folder / ".shutgate").close()
     with pytest.raises(StoreError, match="would not hold in the other"):
         start(repo, other)
 
 
-def test_a_swapped_link_to_another_clone_does_not_start_a_new_store(repo):
+@pytest.mark.parametrize("start_gate", [start, start_library])
+def test_a_swapped_link_to_another_clone_does_not_start_a_new_store(repo, start_gate):
     link = repo.folder.parent / "live"
-    start(repo).close()
+    store = start_gate(repo).store.location
+    git(repo.folder, "clean", "-xfd")
     git(repo.folder.parent, "clone", "repo", "next")
     link.symlink_to("next")
-    with pytest.raises(StoreError, match=f"there is one at {private_store(repo.folder)}"):
-        start(repo, link / "shutgate.yaml")
+    with pytest.raises(StoreError, match=f"there is one at {store}"):
+        start_gate(repo, link / "shutgate.yaml")
 
 
 def test_accept_makes_the_store_as_a_relay_would(repo):
@@ -146,21 +162,152 @@ def test_accept_makes_the_store_as_a_relay_would(repo):
     assert store_location(repo.path) == private_store(repo.folder) and not (repo.folder / ".shutgate").exists()
 
 
-def test_a_store_in_the_tree_that_a_branch_brings_or_git_removes_is_not_used(repo):
+@pytest.mark.parametrize("start_gate", [start, start_library])
+def test_a_store_in_the_tree_that_a_branch_brings_or_git_removes_is_not_used(repo, start_gate):
     add_branch_with_a_store(repo)
-    repo.gate().close()
-    start(repo).close()
+    (repo.folder / ".shutgate").mkdir()
+    other = repo.folder.parent / "linked/shutgate.yaml"
+    git(repo.folder, "worktree", "add", other.parent)
+    start_library(repo).close()
     git(repo.folder, "checkout", "other")
     with pytest.raises(StoreError, match="Git tracks the store"):
-        start(repo)
+        start_gate(repo)
     assert "Git tracks the store" in command(repo, "migrate", "--out-of-tree", code=2)
     for change in (["checkout", "--force", "main"], ["clean", "-xfd"]):
         git(repo.folder, *change)
-        with pytest.raises(StoreError, match="not the one that this policy had"):
-            start(repo)
-    assert not os.path.exists(private_store(repo.folder))  # It would hide a backup that is put back.
+        for path in (repo.path, other):
+            with pytest.raises(StoreError, match="not the one that this policy had"):
+                start_gate(repo, path)
+    for words in (["status"], ["log"], ["verify"], ["block", "kb.read", "--for", "1h", "--reason", "drill"]):
+        assert "not the one that this policy had" in command(repo, *words, code=2)
+    new_store = private_store(repo.folder) if start_gate is start else str(repo.folder / ".git/shutgate")
+    assert not os.path.exists(new_store)  # It would hide a backup that is put back.
     next(repo.folder.glob(".git/shutgate-store-*")).unlink()
-    assert start(repo).store.location == private_store(repo.folder)
+    assert start_gate(repo).store.location == new_store
+
+
+@pytest.mark.parametrize("layout", [["--index-version", "2"], ["--index-version", "4"], ["--split-index"]])
+def test_a_tracked_store_is_noticed_in_every_form_of_index(repo, layout):
+    add_branch_with_a_store(repo)
+    git(repo.folder, "checkout", "other")
+    git(repo.folder, "update-index", *layout)
+    with pytest.raises(StoreError, match="Git tracks the store"):
+        start_library(repo)
+
+
+def test_no_checkout_and_no_clean_reaches_the_store_of_the_library(repo):
+    add_branch_with_a_store(repo)
+    running = start_library(repo)
+    block(repo)
+    assert stat.S_IMODE(os.stat(running.store.location).st_mode) == 0o700
+    assert git(repo.folder, "status", "--porcelain").stdout == ""
+    for change in (["checkout", "other"], ["checkout", "main"], ["clean", "-xffd"], ["stash", "--all"]):
+        git(repo.folder, *change)
+        assert reason(running, "kb.read") == reason(start_library(repo), "kb.read") == "incident_deny"
+    assert reason(start(repo), "kb.read") == "incident_deny"
+    assert "--out-of-tree" not in command(repo, "check") and "is not used" not in command(repo, "check")
+
+
+def test_what_names_the_folder_beside_the_policy_reaches_the_same_store(repo):
+    start_library(repo).close()
+    block(repo)
+    backup = repo.folder.parent / "backup"
+    backup.mkdir()
+    with closing(apsw.Connection(str(repo.folder / ".shutgate/shutgate.db"))) as database:
+        database.execute("VACUUM INTO ?", (str(backup / "shutgate.db"),))
+    assert "drill" in command(repo, "status", "--store", backup)
+    assert "drill" in command(repo, "status", "--store", repo.folder / ".shutgate")
+    git(repo.folder, "clean", "-xfd")
+    with Gate(repo.path, store=repo.folder / ".shutgate") as gate:
+        assert gate.run().authorize("kb.read").reason == "incident_deny"
+
+
+def test_the_store_follows_a_renamed_folder_and_a_new_repository(repo):
+    (repo.folder / "old").mkdir()
+    with Gate(repo.path.rename(repo.folder / "old/shutgate.yaml")) as gate:
+        assert reason(gate.decision_point, "kb.once", n=1) == "policy_ok"
+    folder = (repo.folder / "old").rename(repo.folder / "new")
+    assert reason(start_library(repo, folder / "shutgate.yaml"), "kb.once", n=1) == "limit_exceeded"
+    git(folder, "init")
+    assert reason(start_library(repo, folder / "shutgate.yaml"), "kb.once", n=1) == "limit_exceeded"
+    shutil.rmtree(folder / ".shutgate")
+    with pytest.raises(StoreError, match="nothing leads there any more"):
+        start_library(repo, folder / "shutgate.yaml")
+
+
+@pytest.mark.parametrize("start_gate", [start, start_library])
+def test_a_store_that_went_with_the_git_folder_is_missed(repo, start_gate):
+    start_library(repo).close()
+    shutil.rmtree(repo.folder / ".git")
+    git(repo.folder, "init")
+    with pytest.raises(StoreError, match=r"was at .*\.git/shutgate, and is missing"):
+        start_gate(repo)
+    shutil.rmtree(repo.folder / ".shutgate")  # as that message advises
+    assert reason(start_gate(repo), "kb.read") == "policy_ok"
+
+
+def test_a_named_store_that_git_removes_is_missed(repo):
+    Gate(repo.path, store=repo.folder / "data").close()
+    git(repo.folder, "clean", "-xfd")
+    with pytest.raises(StoreError, match="not the one that this policy had"):
+        Gate(repo.path, store=repo.folder / "data")
+
+
+def mount_a_volume(folder, monkeypatch):
+    """Mounting takes privileges, so the folder only reports another device."""
+    lstat = Path.lstat
+    monkeypatch.setattr(Path, "lstat", lambda path: SimpleNamespace(st_dev=-1) if path == folder else lstat(path))
+
+
+@pytest.mark.parametrize("start_gate", [start, start_library])
+def test_a_volume_is_used_even_if_the_image_has_a_store_in_its_git_folder(repo, monkeypatch, start_gate):
+    volume = repo.folder / ".shutgate"
+    start_library(repo).close()
+    mount_a_volume(volume, monkeypatch)
+    with pytest.raises(StoreError, match="holds only a link"):  # A new volume gets the image's files.
+        start_gate(repo)
+    (volume / "shutgate.db").unlink()
+    assert start_gate(repo).store.location == str(volume)
+    assert "--out-of-tree" not in command(repo, "check")
+
+
+def test_a_copy_of_a_clone_without_its_store_starts_with_an_empty_folder(repo):
+    (repo.folder / ".shutgate").mkdir()
+    start_library(repo).close()
+    copy = shutil.copytree(repo.folder, repo.folder.parent / "copy", ignore=shutil.ignore_patterns("shutgate.db*"))
+    assert start_library(repo, copy / "shutgate.yaml").store.location == str(copy / ".shutgate")
+
+
+def test_with_a_read_only_git_folder_the_store_is_beside_the_policy_and_is_missed(repo, monkeypatch):
+    access = os.access
+    monkeypatch.setattr(os, "access", lambda path, mode: Path(path).name != ".git" and access(path, mode))
+    gate = start_library(repo)
+    assert gate.store.location == str(repo.folder / ".shutgate")
+    gate.close()
+    git(repo.folder, "clean", "-xfd")
+    assert list(repo.folder.glob(".git/shutgate*")) == []
+    with pytest.raises(StoreError, match="not the one that this policy had"):
+        start_library(repo)
+
+
+@pytest.mark.parametrize("is_in_tree", [False, True])
+def test_finding_and_opening_the_store_runs_no_git_and_needs_no_home(repo, monkeypatch, is_in_tree):
+    if is_in_tree:
+        (repo.folder / ".shutgate").mkdir()
+    monkeypatch.setattr(subprocess, "Popen", lambda *words, **_: pytest.fail(f"{words} was run"))
+    for _ in range(2):
+        open_unless_replaced(store_location(repo.path), repo.path, None).close()
+    assert not os.path.exists(os.environ["SHUTGATE_STATE"])
+
+
+def test_the_store_of_a_library_moves_into_the_git_folder(repo):
+    restore(1, repo.folder / ".shutgate")
+    block(repo)
+    assert "shutgate migrate --out-of-tree" in command(repo, "check")
+    assert str(repo.folder / ".git/shutgate") in command(repo, "migrate", "--out-of-tree")
+    assert ".shutgate is not used" in command(repo, "check")
+    git(repo.folder, "clean", "-xfd")
+    assert reason(start_library(repo), "kb.read") == "incident_deny"
 
 
 def test_a_store_of_the_first_release_works_in_the_tree_and_moves_out_whole(repo):
@@ -189,6 +336,7 @@ def test_a_store_of_the_first_release_works_in_the_tree_and_moves_out_whole(repo
 
 
 def test_a_move_that_fails_or_is_killed_loses_nothing(repo, monkeypatch):
+    (repo.folder / ".shutgate").mkdir()
     gate = repo.gate()
     block(repo)
 

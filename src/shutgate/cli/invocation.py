@@ -18,7 +18,7 @@ from shutgate.policy.compiled import CompiledPolicy
 from shutgate.policy.errors import PolicyError
 from shutgate.policy.source import POLICY_NAME, Source
 from shutgate.store.errors import NoStore, StoreError
-from shutgate.store.location import has_database, store_location
+from shutgate.store.location import store_location
 from shutgate.text import parse_moment
 
 if TYPE_CHECKING:
@@ -103,6 +103,7 @@ class Invocation:
         from shutgate.admin.actions import Admin
         from shutgate.store import Store
 
+        self._open_store().close()  # This refuses a store that has been replaced.
         with Store(self.store_location, create=False, moving=True) as store:
             self._authorize(Admin(store, self._policy_for(store)), action)
 
@@ -134,13 +135,15 @@ class Invocation:
         from shutgate.store import Store
         from shutgate.store.replacement import open_unless_replaced
 
-        if create and not has_database(self.store_location):
-            acceptance = self.acceptance()
-            # Where `mcp` or `hook` may be the first gate, the store is made as they would make it.
-            if acceptance and acceptance.accepted_policy():
-                location = store_location(self.policy_path, self.given_store, acceptance.state_folder())
-                return open_unless_replaced(location, self.policy_path, self.given_store)
-        return Store(self.store_location, create=create)
+        if self._store_named and not create:  # Whoever names a store may look into it, whichever it is.
+            return Store(self.store_location, create=False)
+        location = store_location(self.policy_path, self.given_store, self.state_folder() if create else None)
+        return open_unless_replaced(location, self.policy_path, self.given_store, create)
+
+    def state_folder(self) -> str | None:
+        """The folder for a new store, if `mcp` or `hook` may be the policy's gate, since they would make it there."""
+        acceptance = self.acceptance()
+        return acceptance.state_folder() if acceptance and acceptance.accepted_policy() else None
 
     def store_if_any(self, can_do_without: bool = True) -> "AbstractContextManager[Store | None]":
         """Without `can_do_without`, a store that is there and may not be read raises NotPermitted."""

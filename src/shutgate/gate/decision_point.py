@@ -27,7 +27,7 @@ from shutgate.policy.decision import Decision, Refusal, deny
 from shutgate.policy.source import Source
 from shutgate.state import approvals, open_calls, resumptions
 from shutgate.state.open_calls import CallResult, OpenCall
-from shutgate.store import Store, StoreError, Transaction
+from shutgate.store import StoreError, Transaction
 from shutgate.store.location import store_location
 from shutgate.store.replacement import open_unless_replaced
 
@@ -48,13 +48,13 @@ class DecisionPoint:
     ) -> None:
         """Raises PolicyError or StoreError: a gate that could not work does not start.
 
-        With `acceptance`, an edit that permits more has no effect until it is accepted, a new store is made outside
-        the work tree, and a store that git has replaced is not used.
+        With `acceptance`, an edit that permits more has no effect until it is accepted, and a new store is made in
+        the state folder.
         """
         source = Source.read(path)
         location = store_location(source.path, store, acceptance.state_folder() if acceptance else None)
         policy = CompiledPolicy(source, store=location)
-        self.store = open_unless_replaced(location, source.path, store) if acceptance else Store(location)
+        self.store = open_unless_replaced(location, source.path, store)
         try:
             self.redactor = Redactor(self.store.digest_key)
             self.reloader = PolicyReloader(policy, self.redactor, self.store, acceptance)

@@ -8,6 +8,7 @@ from pathlib import Path
 from shutgate.git import find_usable_work_tree, linked_work_trees
 from shutgate.policy.source import STORE_NAME
 from shutgate.store.errors import StoreError
+from shutgate.store.git_folder import follow_link, in_git_folder, is_on_volume, leave_link
 from shutgate.store.private import PrivateStore
 from shutgate.store.sqlite import FILE_NAME
 
@@ -24,31 +25,58 @@ def store_location(
 ) -> str:
     """The store that is named, or else the policy's own.
 
-    With `state_folder`, a policy that has no store yet gets a private one there, where git cannot destroy it.
+    A new store is kept out of git's reach: in `state_folder` if that is given, or else in the clone's git folder.
+    An existing `.shutgate` is used, even an empty one.
 
     A new store has none of an old one's blocks and counters, so a swapped link must never lead to one unnoticed.
     Raises StoreError where it would.
     """
     named = named_store(given)
     if named:
-        if "://" not in named and not os.path.isdir(named):
-            store = Path(os.path.realpath(named))
-            _refuse_if_left_behind(_as_reached(named), store, store)
-        return named
-    # The private store comes first, so that a `.shutgate` which a branch brings cannot take its place.
-    for folder in _policy_folders(policy_path):
+        return named if "://" in named else _named_folder(named)
+    # These come first, so that a `.shutgate` which a branch brings cannot take their place.
+    folders = _policy_folders(policy_path)
+    for folder in folders:
         private = PrivateStore(folder).find()
         if private:
             return private
+    places = _places_beside(folders)
+    for each in places:
+        kept = _existing_in_git_folder(each)
+        if kept:
+            return kept
 
-    real_folder = _policy_folders(policy_path)[-1]
-    place = _place_beside(policy_path)
-    if state_folder and not has_database(place) and not _has_release_link_outside_tree(real_folder):
+    real_folder = folders[-1]
+    place = _chosen_place(places, real_folder)
+    if os.path.isdir(place):
+        return str(follow_link(place))
+    outside = None if _has_release_link_outside_tree(real_folder) else place_out_of_tree(policy_path, state_folder)
+    if outside:
         _refuse_if_in_a_linked_work_tree(real_folder)
-        place = Path(private_store_of(policy_path).place_in(state_folder))
-    if not os.path.isdir(place):
-        _refuse_if_left_behind(_as_reached(policy_path), real_folder / STORE_NAME, place)
+        place = Path(outside)
+    _refuse_if_left_behind(_as_reached(policy_path), real_folder / STORE_NAME, place)
     return str(place)
+
+
+def place_out_of_tree(policy_path: str, state_folder: str | None) -> str | None:
+    """Where git cannot destroy the policy's store. None if it is to stay beside the policy."""
+    if state_folder:
+        return private_store_of(policy_path).place_in(state_folder)
+    kept = in_git_folder(_places_beside(_policy_folders(policy_path))[0])
+    return str(kept) if kept and os.access(kept.parent, os.W_OK) else None
+
+
+def is_kept_out_of_tree(policy_path: str, location: str) -> bool:
+    """Whether this is the policy's own store in the state folder or the git folder."""
+    return location in (private_store_of(policy_path).find(), place_out_of_tree(policy_path, None))
+
+
+def leave_directions(policy_path: str, location: str) -> None:
+    """Leaves the note or the link that leads to a store which is kept out of the work tree."""
+    private_store_of(policy_path).note(location)
+    place = _places_beside(_policy_folders(policy_path))[0]
+    if in_git_folder(place) == Path(location):
+        leave_link(place, Path(location))
 
 
 def private_store_of(policy_path: str) -> PrivateStore:
@@ -58,32 +86,54 @@ def private_store_of(policy_path: str) -> PrivateStore:
 
 
 def has_database(folder: str | Path) -> bool:
-    return os.path.lexists(os.path.join(folder, FILE_NAME))
+    """A link to a database that is kept elsewhere does not count."""
+    path = os.path.join(folder, FILE_NAME)
+    return os.path.lexists(path) and not os.path.islink(path)
 
 
 def is_in_work_tree(location: str) -> bool:
-    """Whether this is a `.shutgate` that a checkout or `git clean` could destroy."""
-    folder, name = os.path.split(os.path.realpath(location))
-    return name == STORE_NAME and find_usable_work_tree(folder) is not None
+    """Whether this is a `.shutgate` that a checkout or `git clean` could destroy, and that is not on a volume."""
+    place = Path(os.path.realpath(location))
+    return place.name == STORE_NAME and find_usable_work_tree(str(place.parent)) is not None and not is_on_volume(place)
+
+
+def _named_folder(named: str) -> str:
+    store = Path(os.path.realpath(named))
+    if os.path.islink(store / FILE_NAME):
+        return str(follow_link(store))
+    if os.path.isdir(named):
+        return named
+    kept = _existing_in_git_folder(store)  # `git clean` may have removed the link to it
+    if kept:
+        return kept
+    _refuse_if_left_behind(_as_reached(named), store, store)
+    return named
+
+
+def _existing_in_git_folder(place: Path) -> str | None:
+    kept = in_git_folder(place)
+    return str(kept) if kept and os.path.isdir(kept) else None
 
 
 def _policy_folders(policy_path: str) -> list[Path]:
-    """The real folder that holds the policy's name, and that of its real file. They differ if it is a link."""
+    """The real folder that holds the policy's name, and then that of its real file, if it is a link to another."""
     path = os.path.abspath(policy_path)
-    return [Path(os.path.realpath(os.path.dirname(path))), Path(os.path.realpath(path)).parent]
+    folder, real_folder = Path(os.path.realpath(os.path.dirname(path))), Path(os.path.realpath(path)).parent
+    return [folder] if folder == real_folder else [folder, real_folder]
 
 
-def _place_beside(policy_path: str) -> Path:
-    """The `.shutgate` that the policy has, or else the place for a new one."""
-    folders = _policy_folders(policy_path)
-    real_folder = folders[-1]
+def _places_beside(folders: list[Path]) -> list[Path]:
+    """Where the policy's `.shutgate` may be. The first is the place for a new one."""
     # A policy that is reached through a link shares the store that its real file already has.
     places = [folder / STORE_NAME for folder in folders]
-    release_link = _release_link(real_folder)
+    release_link = _release_link(folders[-1])
+    return [_beside_release_link(release_link, folders[-1]), *places] if release_link else places
+
+
+def _chosen_place(places: list[Path], real_folder: Path) -> Path:
+    """The `.shutgate` that the policy has, or else the place for a new one."""
     shared = _in_main_work_tree(real_folder)
-    if release_link:
-        places.insert(0, _beside_release_link(release_link, real_folder))
-    elif shared:
+    if shared and not _release_link(real_folder):
         return _one_store_for_the_clone(shared, places)
     return next(filter(os.path.isdir, places), places[0])
 
@@ -95,7 +145,7 @@ def _has_release_link_outside_tree(real_folder: Path) -> bool:
 
 
 def _refuse_if_in_a_linked_work_tree(real_folder: Path) -> None:
-    """Raises StoreError if another work tree of the clone has a store, which a private one would put out of use."""
+    """Raises StoreError if another work tree of the clone has a store, which a new one would put out of use."""
     work_tree = find_usable_work_tree(str(real_folder))
     if work_tree is None:
         return
@@ -132,7 +182,7 @@ def _one_store_for_the_clone(shared: Path, own_places: list[Path]) -> Path:
     own = next(filter(os.path.isdir, own_places), None)
     if own is None:
         return shared
-    if os.path.isdir(shared) and not os.path.samefile(own, shared):
+    if os.path.isdir(shared) and not os.path.samefile(follow_link(own), follow_link(shared)):
         raise StoreError(
             f"This work tree has a store at {own}, and its clone has one at {shared}. A block in one would not hold "
             f"in the other. Move the first away, or name the one to use with SHUTGATE_STORE."
@@ -185,6 +235,8 @@ def _store_of_another_release(link: Path, store: Path) -> str | None:
     pattern = os.path.join(glob.escape(str(release.parent)), "*", glob.escape(str(within)))
     stores = glob.glob(pattern)
     if store.name == STORE_NAME:
-        private = (PrivateStore(Path(folder).resolve()).find() for folder in glob.glob(os.path.dirname(pattern)))
-        stores += filter(None, private)
+        folders = glob.glob(os.path.dirname(pattern))
+        private = (PrivateStore(Path(folder).resolve()).find() for folder in folders)
+        in_git = (_existing_in_git_folder(Path(folder).resolve() / STORE_NAME) for folder in folders)
+        stores += filter(None, [*private, *in_git])
     return max(stores, default=None)

@@ -21,9 +21,8 @@ class PrivateStore:
         self._note: Path | None = None
         work_tree = find_usable_work_tree(str(policy_folder))
         if work_tree:
-            repository, subfolder = Path(work_tree.repository), policy_folder.relative_to(work_tree.top)
-            main_folder = (repository.parent if repository.name == ".git" else repository) / subfolder
-            self._note = repository / f"shutgate-private-store-{_digest(subfolder)}"
+            main_folder, subfolder = work_tree.in_main_tree(policy_folder), policy_folder.relative_to(work_tree.top)
+            self._note = Path(work_tree.repository, f"shutgate-private-store-{_digest(subfolder)}")
         self._name = f"{main_folder.name[:40]}-{_digest(main_folder)}"
 
     def place_in(self, state_folder: str) -> str:

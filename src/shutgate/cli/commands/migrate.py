@@ -7,8 +7,7 @@ from shutgate.audit.search import last_seq
 from shutgate.cli.invocation import FINDING, Failure, Invocation, command
 from shutgate.cli.output import emit, progress, say
 from shutgate.store import POSTGRES_SCHEMES, Store
-from shutgate.store.location import is_in_work_tree, named_store, private_store_of
-from shutgate.store.replacement import refuse_if_tracked
+from shutgate.store.location import is_in_work_tree, leave_directions, named_store, place_out_of_tree
 
 
 @command
@@ -60,14 +59,14 @@ def _out_of_tree(invocation: Invocation) -> tuple[int, str]:
     """Returns the number of records, and the new store's location."""
     if named_store(invocation.given_store):
         raise Failure("--out-of-tree moves only a policy's own store. Leave out --store, and unset SHUTGATE_STORE.")
-    old, acceptance = invocation.store_location, invocation.acceptance()
-    if acceptance is None or not is_in_work_tree(old):
-        raise Failure(f"The store at {old} is not in a git work tree, so it can stay where it is.")
-    refuse_if_tracked(old)
+    old = invocation.store_location
+    if not is_in_work_tree(old):
+        raise Failure(f"The store at {old} is outside git's work tree or on a volume, so it can stay where it is.")
     invocation.authorize("maintain")
-    private = private_store_of(invocation.policy_path)
-    new = private.place_in(acceptance.state_folder())
+    new = place_out_of_tree(invocation.policy_path, invocation.state_folder())
+    if new is None:
+        raise Failure("The git folder cannot be written. Move the store elsewhere, and name it with SHUTGATE_STORE.")
     with Store(old, create=False, moving=True) as source, progress("Moving", last_seq(source)) as update:
         records = move_to_folder(source, new, update)
-    private.note(new)
+    leave_directions(invocation.policy_path, new)
     return records, new

@@ -50,7 +50,7 @@ def mistakes(policy: CompiledPolicy, store: Store | None, clients: Clients, now:
     yield from _certificate_files(policy.rules)
     if store:
         yield from unused_grants(policy, store, now)
-        yield from misplaced_store(policy, store, clients)
+        yield from misplaced_store(policy, store)
 
 
 def _idle_tests(policy: CompiledPolicy) -> Iterator[Remark]:
