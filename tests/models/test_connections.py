@@ -17,6 +17,7 @@ from tests.rigs.commands import invoke
 from tests.rigs.network import Tinyproxy, server_tls
 from tests.rigs.provider import Provider, closed_url, events
 from tests.rigs.routes import HELLO, KEYS
+from tests.rigs.wire import Wire
 
 COUNTING = ["sh", "-c", "echo >> runs; echo token-number-$(wc -l < runs)"]
 
@@ -187,14 +188,30 @@ def test_an_expiry_that_the_command_states_comes_before_the_ttl(routes, age_secr
         ({"command": ["echo", "{}"], "field": "token"}, "with text in `token`"),
     ],
 )
-def test_a_command_that_fails_is_named_and_is_no_reason_for_the_standby(routes, monkeypatch, secret, said):
+def test_a_command_that_fails_is_named_to_the_operator_alone_and_is_no_reason_for_the_standby(
+    routes, monkeypatch, caplog, secret, said
+):
     if "sleep" in secret["command"]:
         monkeypatch.setattr(secret_commands, "TIMEOUT_SECONDS", 0.05)
     run = routes.run("0", main={"secret": secret}, returns=STANDBY)
     decision = denied(lambda run, body: run.dispatch("returns", body), run)
-    assert (decision.reason, said in decision.detail, "`main`" in decision.detail) == ("secret_missing", True, True)
-    assert KEYS["MAIN_KEY"] not in decision.detail
+    assert decision.reason == "secret_missing"
+    told = "its command failed, and the operator can see why in the gate's warnings"
+    assert decision.detail == f"A secret of `main` is missing: {told}."
+    denied(lambda run, body: run.dispatch("returns", body), run)
+    (warning,) = [record.getMessage() for record in caplog.records if record.name == "shutgate.secrets"]
+    assert said in warning and f"command:{secret['command'][0]} " in warning
+    assert KEYS["MAIN_KEY"] not in warning and "MAIN_KEY" not in warning
     assert routes.main.received == routes.spare.received == []
+
+
+def test_the_agent_of_a_server_learns_nothing_of_a_command_that_fails(project):
+    server = {"url": closed_url(project), "secret": {"command": ["sh", "-c", "exit 3", "--password=hunter2"]}}
+    project.write(json.dumps({"policy": {"allowlist": ["a.read"]}, "servers": {"a": server}}))
+    told = json.dumps(Wire(project, "a").request("initialize", protocolVersion="2025-11-25", capabilities={}))
+    assert "lacks a secret" in told and "hunter2" not in told and "status 3" not in told
+    shown = invoke(project, "lock").output
+    assert "command:sh exited with status 3" in shown and "hunter2" not in shown
 
 
 def test_calls_share_one_run_of_a_command_and_the_event_loop_goes_on(routes):

@@ -14,6 +14,7 @@ import click
 
 from shutgate.admin.permissions import Action, NotPermitted, Permissions
 from shutgate.cli.output import complain, emit
+from shutgate.policy import secret_commands
 from shutgate.policy.compiled import CompiledPolicy
 from shutgate.policy.errors import PolicyError
 from shutgate.policy.source import POLICY_NAME, Source
@@ -223,7 +224,8 @@ def command(function: Callable[..., int | None]) -> click.Command:
         # A command says in its own output what it has done; one that serves calls `show_warnings`.
         logging.getLogger("shutgate").addHandler(logging.NullHandler())
         try:
-            code = function(invocation, **options)
+            with _showing_secret_failures():
+                code = function(invocation, **options)
             sys.stdout.flush()
         except PolicyError as error:
             invocation.fail(str(error), BAD_USAGE, problems=error.problems)
@@ -261,9 +263,26 @@ def command(function: Callable[..., int | None]) -> click.Command:
 
 def show_warnings() -> None:
     """Sends the gate's alerts and warnings to standard error."""
+    logging.getLogger("shutgate").addHandler(_warning_handler())
+
+
+@contextmanager
+def _showing_secret_failures() -> Iterator[None]:
+    """An error does not say why a secret's command failed, since agents see errors too. This prints the cause."""
+    logger, handler = logging.getLogger(secret_commands.LOGGER_NAME), _warning_handler()
+    logger.addHandler(handler)
+    logger.propagate = False  # A command that shows every warning would print these twice.
+    try:
+        yield
+    finally:
+        logger.propagate = True
+        logger.removeHandler(handler)
+
+
+def _warning_handler() -> logging.Handler:
     handler = logging.StreamHandler()
     handler.setFormatter(logging.Formatter("shutgate: %(message)s"))
-    logging.getLogger("shutgate").addHandler(handler)
+    return handler
 
 
 def caller_options(function: Callable[..., Any]) -> Callable[..., Any]:

@@ -7,7 +7,7 @@ from msgspec import Struct
 
 from shutgate.llm import errors
 from shutgate.policy.model import Provider
-from shutgate.policy.secrets import Secret, SecretMissing
+from shutgate.policy.secrets import Secret
 
 _is_header_safe = re.compile(r"[ -~]+").fullmatch
 
@@ -43,7 +43,7 @@ async def aread_credentials(provider: Provider) -> ProviderCredentials:
 def _credentials(provider: Provider, values: Mapping[Secret, str]) -> ProviderCredentials:
     for secret, value in values.items():
         if not _is_header_safe(value):
-            raise SecretMissing(f"{secret.reference} is not one line of ASCII")
+            raise secret.missing("is not one line of ASCII")
 
     def filled(setting: str | Secret) -> str:
         return values[setting] if isinstance(setting, Secret) else setting

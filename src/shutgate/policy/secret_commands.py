@@ -10,14 +10,18 @@ from typing import TYPE_CHECKING, Any
 
 from msgspec import Struct
 
+from shutgate.text import visible
+
 if TYPE_CHECKING:
     from concurrent.futures import Future
 
+LOGGER_NAME = "shutgate.secrets"
 DEFAULT_TTL_SECONDS = 180
 TIMEOUT_SECONDS = 30
 MAX_OUTPUT_BYTES = 2**16
 _MIN_KEPT_SECONDS = 2.0  # so that a failing command, or a token that is rejected, does not start a process a call
 _EXPIRY_MARGIN_SECONDS = 90.0  # a call may wait for money after it has read the secret
+_WARN_EVERY_SECONDS = 10.0
 
 
 class CommandFailed(Exception):
@@ -71,6 +75,16 @@ class SecretCommand(Struct, frozen=True):
         if latest and latest.done():
             output = latest.result()
             output.expires = output.printed_at + _MIN_KEPT_SECONDS
+
+    def warn(self, problem: str) -> None:
+        """Tells the operator why the command gave no secret. Its arguments are left out, since logs are passed on."""
+        import logging
+
+        now, last = time.monotonic(), _runs.warned_at.get((self, problem))
+        if last is None or now - last >= _WARN_EVERY_SECONDS:
+            _runs.warned_at[self, problem] = now
+            message = f"A secret is missing: command:{self.words[0]} {problem}."
+            logging.getLogger(LOGGER_NAME).warning("%s", visible(message))
 
     def is_installed(self) -> bool:
         import shutil
@@ -170,6 +184,7 @@ class _Runs:
     def reset(self) -> None:
         self.lock = threading.Lock()
         self.latest: dict[object, Future[CommandOutput]] = {}
+        self.warned_at: dict[tuple[SecretCommand, str], float] = {}
 
 
 _runs = _Runs()

@@ -104,5 +104,5 @@ def unset(secret: Secret) -> str | None:
     try:
         secret.check()
     except SecretMissing as error:
-        return str(error)
+        return error.cause
     return None
