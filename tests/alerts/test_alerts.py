@@ -14,6 +14,7 @@ from standardwebhooks import Webhook
 from shutgate import Denied
 from shutgate.alerts import outbox, sender, webhooks
 from shutgate.state.blocks import Target
+from tests.rigs.network import server_tls
 from tests.rigs.project import eventually
 
 SECRET = "whsec_" + base64.b64encode(bytes(range(24))).decode()
@@ -251,8 +252,16 @@ def test_retry_after_holds_every_alert_for_that_long(project, receiver, as_date)
     eventually(lambda: len(receiver.events) == 2)
 
 
-@pytest.mark.parametrize(("start", "delivered"), [(b"HTTP/1.1 200 OK\r\nx: ", True), (b"", False)])
-def test_a_reply_that_drips_ends_at_the_deadline(monkeypatch, start, delivered):
+@pytest.mark.parametrize(
+    ("scheme", "start", "delivered"),
+    [
+        ("http", b"HTTP/1.1 200 OK\r\n\r\n", True),
+        ("http", b"HTTP/1.1 200 OK\r\nx: ", False),
+        ("http", b"", False),
+        ("https", b"\x16\x03\x03\x10\x00", False),  # the start of a long record of the TLS handshake
+    ],
+)
+def test_a_reply_that_drips_ends_at_the_deadline(monkeypatch, scheme, start, delivered):
     def drip():
         with listener.accept()[0] as connection, suppress(OSError):
             connection.sendall(start)
@@ -265,7 +274,44 @@ def test_a_reply_that_drips_ends_at_the_deadline(monkeypatch, start, delivered):
     with socket.create_server(("127.0.0.1", 0)) as listener:
         threading.Thread(target=drip, daemon=True).start()
         with nullcontext() if delivered else pytest.raises(webhooks.Undelivered, match="did not answer within"):
-            webhooks.post(f"http://127.0.0.1:{listener.getsockname()[1]}/", None, "msg_1", "{}")
+            webhooks.post(f"{scheme}://127.0.0.1:{listener.getsockname()[1]}/", None, "msg_1", "{}")
+
+
+def post_to(receiver):
+    webhooks.post(receiver.url, bytes(range(24)), "msg_1", "{}")
+
+
+def test_a_redirect_is_not_followed_and_no_logger_hears_the_url(receiver, caplog):
+    caplog.set_level("INFO")  # at which httpx2's client logs each URL
+    receiver.start().statuses.append(307)
+    with pytest.raises(webhooks.Undelivered, match=r"^the receiver answered 307$"):
+        post_to(receiver)
+    assert len(receiver.ids) == 1 and "PATH-IS-SECRET" not in caplog.text
+
+
+@pytest.mark.parametrize("prefix", ["http://", ""])
+def test_the_proxy_in_the_environment_is_used_unless_the_host_is_exempt(receiver, monkeypatch, prefix):
+    receiver.start()
+    monkeypatch.setenv("no_proxy", "")
+    with Receiver() as proxy:
+        monkeypatch.setenv("http_proxy", f"{prefix}127.0.0.1:{proxy.start().server_port}")
+        post_to(receiver)
+        assert (len(proxy.events), len(receiver.events)) == (1, 0)
+        monkeypatch.setenv("no_proxy", "example.com,127.0.0.1")
+        post_to(receiver)
+        assert (len(proxy.events), len(receiver.events)) == (1, 1)
+
+
+def test_a_certificate_must_be_trusted_and_a_process_that_ends_sends_over_tls(project):
+    with Receiver() as receiver:
+        receiver.socket = server_tls(project.folder).wrap_socket(receiver.socket, server_side=True)
+        receiver.start().url = receiver.url.replace("http:", "https:")
+        with pytest.raises(webhooks.Undelivered, match=r"reached \(its TLS certificate was rejected\)$"):
+            post_to(receiver)
+        environ = {"ALERT_URL": receiver.url, "ALERT_SECRET": SECRET, "SSL_CERT_FILE": str(project.folder / "ca.pem")}
+        script = "import shutgate; gate = shutgate.Gate(); gate.run().authorize('refund', {})"
+        assert project.write(HOOKED).python(script, env=project.environ(**environ)).wait() == 0
+        assert len(receiver.events) == 1
 
 
 def test_a_receiver_that_is_slower_than_each_process_still_gets_every_alert(project, receiver, monkeypatch):

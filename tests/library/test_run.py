@@ -232,6 +232,7 @@ def test_importing_the_gate_loads_nothing_heavy():
         "pydantic",
         "psycopg",
         "urllib.request",
+        "httpx2",
         "logging",
     }
 

@@ -56,7 +56,7 @@ class WebhookSender:
 
     def _send_next(self, webhook: Webhook) -> bool:
         """Returns whether it made an attempt."""
-        from shutgate.alerts.webhooks import Undelivered, credentials, post  # which load urllib
+        from shutgate.alerts.webhooks import Undelivered, credentials, post  # which are slow to load
 
         name = webhook.url.reference
         alert = outbox.next_due(self._store, name)

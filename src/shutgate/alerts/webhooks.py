@@ -2,19 +2,17 @@
 
 import base64
 import hmac
-import http.client
 import re
-import socket
-import threading
 import time
-import urllib.error
-import urllib.request
 from contextlib import suppress
 from email.utils import parsedate_to_datetime
-from typing import Any
+from urllib.parse import urlsplit
+from urllib.request import getproxies, proxy_bypass
 
 from shutgate.policy.model import Webhook
 from shutgate.policy.secrets import SecretMissing
+from shutgate.transport.exchange import Broken, NoConnection, Silent
+from shutgate.transport.network import DIRECT, NetworkSettings
 
 TIMEOUT_SECONDS = 30.0  # for the whole request
 
@@ -48,25 +46,40 @@ def credentials(webhook: Webhook) -> tuple[str, bytes | None]:
 
 
 def post(url: str, key: bytes | None, message: str, body: str) -> None:
+    from shutgate.transport.blocking_client import post_once  # which loads httpx2
+
     timestamp = str(int(time.time()))
-    headers = {"content-type": "application/json", "user-agent": "shutgate"}
-    headers |= {"webhook-id": message, "webhook-timestamp": timestamp}
+    headers = {"content-type": "application/json", "webhook-id": message, "webhook-timestamp": timestamp}
     if key is not None:
         signature = hmac.digest(key, f"{message}.{timestamp}.{body}".encode(), "sha256")
         headers["webhook-signature"] = f"v1,{base64.b64encode(signature).decode()}"
-    handler = _DeadlineHandler()
     try:
-        request = urllib.request.Request(url, body.encode(), headers)
-        urllib.request.build_opener(_NoRedirects, handler).open(request, timeout=TIMEOUT_SECONDS).close()
-    except urllib.error.HTTPError as error:
-        error.close()
-        pause_seconds = _retry_after_seconds(error.headers.get("retry-after", ""))
-        raise Undelivered(f"the receiver answered {error.code}", error.code, pause_seconds) from None
-    except (OSError, ValueError, http.client.HTTPException) as error:
-        cause = getattr(error, "reason", error)
-        if handler.timed_out or isinstance(cause, TimeoutError):
-            raise Undelivered(f"the receiver did not answer within {TIMEOUT_SECONDS:g} seconds") from None
-        raise Undelivered(f"the receiver could not be reached ({type(cause).__name__})") from None
+        response = post_once(_network_settings(url), url, headers, body.encode(), TIMEOUT_SECONDS)
+    except Silent:
+        raise Undelivered(f"the receiver did not answer within {TIMEOUT_SECONDS:g} seconds") from None
+    except Broken:
+        raise Undelivered("the receiver gave no valid answer") from None
+    except NoConnection as error:
+        # The usual message for a certificate may name the host, and advises `ca`, which a webhook does not have.
+        cause = "its TLS certificate was rejected" if error.mistake == "certificate" else error
+        raise Undelivered(f"the receiver could not be reached ({cause})") from None
+    if not response.is_success:
+        pause_seconds = _retry_after_seconds(response.headers.get("retry-after", ""))
+        raise Undelivered(f"the receiver answered {response.status_code}", response.status_code, pause_seconds)
+
+
+def _network_settings(url: str) -> NetworkSettings:
+    """Follows `https_proxy`, `http_proxy` and `no_proxy`, as Python's standard library reads them."""
+    try:
+        parts = urlsplit(url)
+    except ValueError:
+        raise Undelivered("the receiver's URL is not valid") from None
+    proxy_url = getproxies().get(parts.scheme)
+    if not proxy_url or proxy_bypass(parts.netloc):
+        return DIRECT
+    if parts.scheme == "https":  # The standard library asks for a tunnel in plain HTTP, whatever the proxy's scheme.
+        proxy_url = proxy_url.removeprefix("https://")
+    return NetworkSettings(proxy_url if "://" in proxy_url else f"http://{proxy_url}")
 
 
 def _retry_after_seconds(header: str) -> float:
@@ -77,35 +90,3 @@ def _retry_after_seconds(header: str) -> float:
         return parsedate_to_datetime(header).timestamp() - time.time()
     except (ValueError, OverflowError):
         return 0.0
-
-
-class _DeadlineHandler(urllib.request.HTTPHandler, urllib.request.HTTPSHandler):
-    """Ends a request that takes too long in all. A socket's own timeout starts again with every byte that arrives."""
-
-    timed_out = False
-
-    def do_open(self, http_class: Any, req: urllib.request.Request, **options: Any) -> http.client.HTTPResponse:
-        finished = threading.Event()
-
-        def watch(connection: http.client.HTTPConnection) -> None:
-            wait_seconds = TIMEOUT_SECONDS
-            while not finished.wait(wait_seconds):
-                self.timed_out = True
-                wait_seconds = 0.1  # it may still be connecting, and have no socket to shut
-                with suppress(OSError, TypeError):
-                    socket.socket.shutdown(connection.sock, socket.SHUT_RDWR)
-
-        def watched_connection(*args: Any, **kwargs: Any) -> Any:
-            connection = http_class(*args, **kwargs)
-            threading.Thread(target=watch, args=(connection,), name="shutgate-webhook-deadline", daemon=True).start()
-            return connection
-
-        try:
-            return super().do_open(watched_connection, req, **options)
-        finally:
-            finished.set()
-
-
-class _NoRedirects(urllib.request.HTTPRedirectHandler):
-    def redirect_request(self, *_: object, **__: object) -> None:
-        return None

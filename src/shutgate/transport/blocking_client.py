@@ -1,14 +1,16 @@
-"""The exchange for callers with no event loop, on httpx2.
+"""Sends requests for callers with no event loop, on httpx2: model calls, and single posts such as webhooks.
 
-It uses only httpx2's transport, which follows no redirect, keeps no cookie and never sends a request twice.
+It uses only httpx2's transport, which follows no redirect, keeps no cookie, never sends a request twice
+and logs no URL.
 """
 
 import os
 import socket
 import ssl
 import threading
+import time
 from collections.abc import Iterator, Mapping
-from contextlib import suppress
+from contextlib import ExitStack, closing, suppress
 from functools import lru_cache
 from typing import Any
 
@@ -22,8 +24,7 @@ _USUAL_HEADERS = {"user-agent": USER_AGENT, "accept-encoding": "identity"}
 _LINGER_SECONDS = 0.05
 
 
-@lru_cache(maxsize=64)
-def _transport(proxy: Proxy | None, tls: ssl.SSLContext | None) -> httpx2.HTTPTransport:
+def _new_transport(proxy: Proxy | None, tls: ssl.SSLContext | None) -> httpx2.HTTPTransport:
     """Each keeps its own connections. Plain HTTP has no `tls`, and so need not load the system's authorities."""
     return httpx2.HTTPTransport(
         verify=tls or ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT),
@@ -33,6 +34,7 @@ def _transport(proxy: Proxy | None, tls: ssl.SSLContext | None) -> httpx2.HTTPTr
     )
 
 
+_transport = lru_cache(maxsize=64)(_new_transport)
 os.register_at_fork(after_in_child=_transport.cache_clear)  # A child must not use its parent's connections.
 
 
@@ -70,6 +72,14 @@ class _Steps:
         return connection_failure(self._cause or error)
 
 
+def _post_request(url: str, headers: Mapping[str, str], body: bytes, extensions: dict[str, Any]) -> httpx2.Request:
+    fields = {name: value.strip() for name, value in (_USUAL_HEADERS | dict(headers)).items()}
+    try:
+        return httpx2.Request("POST", url, headers=fields, content=body, extensions=extensions)
+    except (httpx2.InvalidURL, ValueError):
+        raise connection_failure(ValueError()) from None
+
+
 class BlockingExchange:
     """Its coroutines never suspend."""
 
@@ -81,12 +91,7 @@ class BlockingExchange:
     async def post(self, url: str, headers: Mapping[str, str], body: bytes, silence_seconds: float) -> int:
         proxy = self._network.proxy()
         steps = _Steps(proxy, silence_seconds)
-        fields = {name: value.strip() for name, value in (_USUAL_HEADERS | dict(headers)).items()}
-        extensions = {"timeout": steps.timeouts, "trace": steps.note}
-        try:
-            request = httpx2.Request("POST", url, headers=fields, content=body, extensions=extensions)
-        except (httpx2.InvalidURL, ValueError):
-            raise connection_failure(ValueError()) from None
+        request = _post_request(url, headers, body, {"timeout": steps.timeouts, "trace": steps.note})
         transport = _transport(proxy, self._network.tls() if request.url.scheme == "https" else None)
         try:
             self._response = transport.handle_request(request)
@@ -129,6 +134,57 @@ class BlockingExchange:
             finally:
                 deadline.cancel()
                 deadline.join()
+
+
+def post_once(
+    network: NetworkSettings, url: str, headers: Mapping[str, str], body: bytes, timeout_seconds: float
+) -> httpx2.Response:
+    """Posts on a connection of its own, and returns the reply's status and headers. Its body is not read.
+
+    Raises Silent if those take longer than the timeout in all, and otherwise NoConnection or Broken.
+    """
+    proxy = network.proxy()
+    steps, deadline = _Steps(proxy, timeout_seconds), _Deadline(timeout_seconds)
+
+    def note(event: str, details: dict[str, Any]) -> None:
+        steps.note(event, details)
+        if event.endswith("connect_tcp.complete"):
+            deadline.watch(details["return_value"].get_extra_info("socket"))
+
+    request = _post_request(url, headers, body, {"timeout": steps.timeouts, "trace": note})
+    transport = _new_transport(proxy, network.tls() if request.url.scheme == "https" else None)
+    with transport, closing(deadline):
+        try:
+            response = transport.handle_request(request)
+        except (httpx2.TransportError, OSError, ValueError, OverflowError) as error:
+            raise (Silent() if deadline.has_passed() else steps.failure(error)) from None
+        response.close()
+    if proxy and response.status_code == 407:
+        raise proxy.refusal(response.status_code)
+    return response
+
+
+class _Deadline:
+    """Ends a request that takes too long in all. A socket's own timeout starts again with every byte that arrives."""
+
+    def __init__(self, seconds: float) -> None:
+        self._ends = time.monotonic() + seconds
+        self._cleanup = ExitStack()
+
+    def close(self) -> None:
+        self._cleanup.close()
+
+    def has_passed(self) -> bool:
+        return time.monotonic() >= self._ends
+
+    def watch(self, connection: socket.socket) -> None:
+        copy = self._cleanup.enter_context(connection.dup())  # TLS takes over the descriptor of the original.
+        timer = threading.Timer(self._ends - time.monotonic(), _shut_down, [copy])
+        timer.daemon = True
+        with suppress(RuntimeError):  # An interpreter that is exiting starts no thread.
+            timer.start()
+            self._cleanup.callback(timer.join)
+            self._cleanup.callback(timer.cancel)
 
 
 def _shut_down(connection: socket.socket) -> None:
