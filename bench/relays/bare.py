@@ -4,35 +4,33 @@
 """
 
 import asyncio
-import functools
+import socket
 import subprocess
 import sys
-from typing import Any
 
-import uvicorn
 import uvloop
 
 from shutgate.mcp.protocol.lines import LineReader
-from shutgate.server.connection import Connection
+from shutgate.server.http.exchange import HttpExchange
+from shutgate.server.http.server import HttpServer
 from shutgate.server.quotas import Pacer
 from shutgate.server.request import JSON, Request
+from shutgate.transport.exchange import read_whole
 from shutgate.transport.pool import Pool
 
 
-def over_http(port: int, url: str) -> None:
-    pool, pacer = functools.cache(lambda: Pool(url)), Pacer([])
+async def over_http(port: int, url: str) -> None:
+    pool, pacer = Pool(url), Pacer([])
 
-    async def app(scope: Any, receive: Any, send: Any) -> None:
-        request, chunks = Request(scope, receive, send, pacer), []
+    async def answer(exchange: HttpExchange) -> None:
+        request = Request(exchange, pacer)
         headers = {name.decode(): value.decode() for name, value in request.headers.items() if name != b"host"}
-        with await pool().send("POST", headers, await request.body(2**20)) as reply:
-            status = reply.status
-            while chunk := await reply.read():
-                chunks.append(chunk)
-        await request.respond(status, b"".join(chunks), [JSON])
+        with await pool.send("POST", headers, await request.body(2**20)) as reply:
+            body = await read_whole(reply.read, 2**27)
+        await request.respond(reply.status, body, [JSON])
 
-    quiet = {"access_log": False, "proxy_headers": False, "server_header": False, "log_level": "error"}
-    uvicorn.run(app, host="127.0.0.1", port=port, http=Connection, ws="none", lifespan="off", **quiet)
+    await HttpServer(answer).listen([socket.create_server(("127.0.0.1", port))])
+    await asyncio.Event().wait()
 
 
 async def over_stdio(command: list[str]) -> None:
@@ -47,6 +45,6 @@ async def over_stdio(command: list[str]) -> None:
 
 if __name__ == "__main__":
     if sys.argv[1] == "http":
-        over_http(int(sys.argv[2]), sys.argv[3])
+        uvloop.run(over_http(int(sys.argv[2]), sys.argv[3]))
     else:
         uvloop.run(over_stdio(sys.argv[2:]))

@@ -101,7 +101,7 @@ def test_host_origin_and_repeated_headers(project):
 
 
 def test_slow_large_and_malformed_requests_are_refused(project):
-    gateway = Gateway(project.write(POLICY), patch="shutgate.server.connection.REQUEST_SECONDS = 0.5")
+    gateway = Gateway(project.write(POLICY), patch="shutgate.server.http.connection.REQUEST_SECONDS = 0.5")
     head = f"POST /mcp/a HTTP/1.1\r\nHost: localhost\r\nx-api-key: {token('bot')}\r\nContent-Type: application/json\r\n"
     cases = [
         ("", b""),
@@ -130,7 +130,7 @@ def test_an_offer_of_another_protocol_is_ignored(project):
 
 
 def test_a_client_that_stops_reading_is_dropped(project):
-    gateway = Gateway(project.write(POLICY), patch="shutgate.server.connection.UNREAD_SECONDS = 0")
+    gateway = Gateway(project.write(POLICY), patch="shutgate.server.http.connection.UNREAD_SECONDS = 0")
     call = {
         "jsonrpc": "2.0",
         "id": 1,

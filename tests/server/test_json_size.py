@@ -3,8 +3,9 @@ import random
 
 import pytest
 
+from shutgate.policy.values import parse_json
 from shutgate.server import json_size
-from shutgate.server.json_size import JsonScanner
+from shutgate.server.json_size import JsonScanner, JsonSize, size_of_parsed, upper_bound
 
 
 def measure_json(body, max_values):
@@ -51,3 +52,26 @@ def test_strings_are_followed_across_blocks(monkeypatch, ensure_ascii):
         wide = [json.dumps(text, ensure_ascii=ensure_ascii).encode() for text in texts if not text.isascii()]
         exact = sum(len(text) - 2 for text in wide)
         assert exact <= size.wide_bytes <= exact * (1 + 4 / block_bytes) + 2 * len(wide)
+
+
+def random_value(chance, depth=0):
+    text = "".join(chance.choices('\\"au[,:{.0 é', k=chance.randrange(8)))
+    scalars = [text, 0.5, 1e100, 7, 10**25, 10**300, None, True]
+    if depth > 3 or chance.random() < 0.3:
+        return chance.choice(scalars)
+    members = [random_value(chance, depth + 1) for _ in range(chance.randrange(5))]
+    return members if chance.random() < 0.5 else {f"{text}{n}": each for n, each in enumerate(members)}
+
+
+def test_the_quick_bound_is_never_under_the_scanner():
+    chance = random.Random(2)
+    for _ in range(2000):
+        body = json.dumps(random_value(chance), ensure_ascii=chance.random() < 0.5).encode()
+        bound, scanned = upper_bound(body), measure_json(body, 10**9)
+        assert bound.values >= scanned.values and bound.wide_bytes >= scanned.wide_bytes, body
+    assert upper_bound(b" " * 3 * 2**20) is None
+
+
+def test_a_parsed_body_is_measured_with_the_same_weights():
+    body = json.dumps({"é": [["Zoë", 0.5, "[a, b]"], 1, None, True]}).encode()
+    assert size_of_parsed(parse_json(body), len(body)) == JsonSize(len(body), values=8, wide_bytes=4)

@@ -211,12 +211,10 @@ def test_a_connection_takes_only_so_many_requests_headers_and_chunks(project):
     assert "failed" not in gateway.errors()
 
 
-@pytest.mark.parametrize(("budget", "limit"), [("_idle", 5), ("_buffered", 300_000)])
+@pytest.mark.parametrize(("budget", "limit"), [("MAX_IDLE_CONNECTIONS", 5), ("MAX_BUFFERED_BYTES", 300_000)])
 def test_the_oldest_waiting_connections_make_way_but_not_a_call_under_way(project, budget, limit):
-    module = "shutgate.server.connection"
-    gateway, provider = start(
-        project, patch=f"{module}.MAX_PIPELINED = 16; {module}.Connection.{budget}._limit = {limit}"
-    )
+    module = "shutgate.server.http.connection"
+    gateway, provider = start(project, patch=f"{module}.{budget} = {limit}")
     provider.answer = Call.stall
     with ThreadPoolExecutor() as pool:
         under_way = pool.submit(post, gateway, CHAT, body_for(CHAT, "Hello"))
@@ -286,8 +284,8 @@ def test_the_list_of_published_models_is_not_loaded_on_the_event_loop(project):
 
 
 def test_a_burst_of_unfinished_heads_does_not_push_out_a_request_that_arrived_with_it(project):
-    module = "shutgate.server.connection"
-    patch = f"{module}.MAX_PIPELINED = 16; {module}.Connection._buffered._limit = 300_000"
+    module = "shutgate.server.http.connection"
+    patch = f"{module}.MAX_BUFFERED_BYTES = 300_000"
     gateway, _ = start(project, patch=patch)
     (worker,) = gateway.workers()
     caller, *strangers = (

@@ -46,9 +46,13 @@ def read_body(data: bytes) -> tuple[dict[str, Json], str | None]:
     if len(data) > MAX_REQUEST_BYTES:
         return {}, f"The request is over {MAX_REQUEST_BYTES} bytes."
     try:
-        body = parse_json(data)
+        return as_fields(parse_json(data))
     except ValueError as error:
         return {}, f"The request is not strict JSON: {json_fault(error)}."
+
+
+def as_fields(body: Json) -> tuple[dict[str, Json], str | None]:
+    """As `read_body`, for a request that has been parsed."""
     return (body, None) if type(body) is dict else ({}, "The request must be a JSON object.")
 
 

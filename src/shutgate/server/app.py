@@ -1,4 +1,4 @@
-"""The ASGI application, which checks each request and passes it to its endpoint."""
+"""The application, which checks each request and passes it to its endpoint."""
 
 import asyncio
 import traceback
@@ -8,8 +8,9 @@ from shutgate.alerts import warn
 from shutgate.policy.model import Rules
 from shutgate.server.checks import AllowedHosts, check_headers
 from shutgate.server.endpoint import Endpoint, Worker
+from shutgate.server.http.exchange import Disconnected, HttpExchange
 from shutgate.server.quotas import Throttled
-from shutgate.server.request import Disconnected, Receive, Rejection, Request, Scope, Send
+from shutgate.server.request import Rejection, Request
 
 
 class _NotFound(Endpoint):
@@ -29,16 +30,16 @@ class App:
         self._not_found = _NotFound(worker)
         self._hosts: tuple[Rules, AllowedHosts] | None = None
 
-    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        request = Request(scope, receive, send, self._worker.quotas.shared_pacer)
+    async def answer(self, exchange: HttpExchange) -> None:
+        request = Request(exchange, self._worker.quotas.shared_pacer)
         try:
             endpoint = self._endpoint_for(request)
             rejection = await self._answer(endpoint, request)
-            if request.connection.scope is scope:
-                request.on_disconnect(None)
-            if rejection:
-                await _refuse(endpoint, request, rejection)
-            await request.wait_until_sent()
+            exchange.on_disconnect(None)
+            if rejection and not (exchange.started or exchange.gone):
+                await endpoint.reject(request, rejection)
+            if exchange.ended:
+                await request.wait_until_sent()
         finally:
             request.release()
 
@@ -52,7 +53,7 @@ class App:
             # A new one has no traceback, which would keep the request's body in memory.
             return Rejection(rejection.status, rejection.code, rejection.message, rejection.headers)
         except Throttled as throttled:
-            self._worker.summaries.throttled(request.agent, throttled.code)
+            self._worker.summaries.throttled(request.quota.agent if request.quota else None, throttled.code)
             return Rejection(
                 429, throttled.code, throttled.message, [(b"retry-after", b"%d" % throttled.retry_seconds)]
             )
@@ -84,13 +85,6 @@ class App:
         if self._hosts is None or self._hosts[0] is not rules:
             self._hosts = rules, AllowedHosts(self._worker.config.allowed_hosts, rules.alerts.console_url)
         return self._hosts[1]
-
-
-async def _refuse(endpoint: Endpoint, request: Request, rejection: Rejection) -> None:
-    if request.started or request.gone:
-        request.connection.transport.close()  # A reply that is cut short must not look whole.
-    else:
-        await endpoint.reject(request, rejection)
 
 
 def warn_of(error: Exception, what: str) -> None:

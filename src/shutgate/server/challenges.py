@@ -3,7 +3,8 @@
 from urllib.parse import quote, urlsplit
 
 from shutgate.policy.model import Issuer, Rules
-from shutgate.server.request import Headers, Request
+from shutgate.server.http.exchange import Headers
+from shutgate.server.request import Request
 
 METADATA_PATH = "/.well-known/oauth-protected-resource"
 _MAX_PATH_LENGTH = 200

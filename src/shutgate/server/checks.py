@@ -5,7 +5,8 @@ from contextlib import suppress
 from ipaddress import ip_address
 from urllib.parse import urlsplit
 
-from shutgate.server.connection import HEAD_TOO_LARGE, MAX_HEAD_BYTES
+from shutgate.server.http.connection import HEAD_TOO_LARGE, MAX_HEAD_BYTES
+from shutgate.server.http.exchange import Headers
 from shutgate.server.request import Rejection, Request, bad_request
 from shutgate.text import did_you_mean, mention
 
@@ -19,7 +20,7 @@ _AUTHORITY = re.compile(r"(?:\[([0-9a-f:.]+)\]|([a-z0-9._-]+))(?::[0-9]{1,5})?")
 def check_headers(request: Request) -> None:
     if request.head_bytes > MAX_HEAD_BYTES:
         raise Rejection(431, "request_too_large", HEAD_TOO_LARGE)
-    listed = request.scope["headers"]
+    listed = request.exchange.headers
     if len(listed) != len(request.headers):
         request.headers = _joined(listed)
     for name in request.headers:
@@ -29,7 +30,7 @@ def check_headers(request: Request) -> None:
             raise bad_request(f"The header {mention(name.decode(), 'given')} is unknown. {hint}".strip())
 
 
-def _joined(listed: list[tuple[bytes, bytes]]) -> dict[bytes, bytes]:
+def _joined(listed: Headers) -> dict[bytes, bytes]:
     """Joins repeated headers as HTTP says, and refuses those for which two values would be ambiguous."""
     values: dict[bytes, list[bytes]] = {}
     for name, value in listed:

@@ -1,12 +1,18 @@
-"""Measures what a JSON body would cost to parse, without parsing it.
+"""Measures what a JSON body costs in time and memory.
 
 Parsing holds the interpreter lock from start to end, and its cost follows the number of values more than the number of
-bytes. The measuring here goes a block at a time, so that other work can go on between blocks.
+bytes. So a body is parsed only once it is known not to hold too many. For most, `upper_bound` shows that at once. The
+rest go through `JsonScanner`, a block at a time, so that other work can go on between blocks.
 """
 
-from dataclasses import dataclass
+from decimal import Decimal
 from itertools import filterfalse
 
+from msgspec import Struct
+
+from shutgate.policy.values import Json
+
+_MAX_UNSCANNED_BYTES = 2 * 2**20
 _BLOCK_BYTES = 64 * 2**10
 _WHOLE_NUMBERS_PER_VALUE = 3
 _ESCAPES_PER_VALUE = 64
@@ -15,10 +21,10 @@ _HUGE_NUMBER = b"0" * 40  # The time to convert a number grows with the square o
 _VALUES_PER_HUGE_NUMBER = 20
 _SAME_DIGITS = bytes.maketrans(b"123456789E{", b"000000000e[")
 _NOT_ASCII = b"\x80"
+_NOT_PUNCTUATION_OR_DIGITS = bytes(set(range(256)) - set(b",:[{0123456789"))
 
 
-@dataclass(frozen=True)
-class JsonSize:
+class JsonSize(Struct, frozen=True):
     body_bytes: int
     values: int
     """A key, string, list, object or fraction counts as one, and a whole number, boolean or null as a third."""
@@ -31,9 +37,46 @@ class JsonSize:
         return 2 * self.body_bytes + 4 * self.wide_bytes + 160 * self.values
 
     @property
-    def work_seconds(self) -> float:
-        """An estimate of the processor time to parse, check and encode the body."""
-        return 2e-9 * (self.body_bytes + self.wide_bytes) + 1e-6 * self.values
+    def parsing_seconds(self) -> float:
+        """An estimate of the processor time to parse the body."""
+        return 1e-9 * (self.body_bytes + self.wide_bytes) + 2e-7 * self.values
+
+    @property
+    def checking_seconds(self) -> float:
+        """An estimate of the processor time to check the parsed body, and to encode it."""
+        return 1e-9 * (self.body_bytes + self.wide_bytes) + 8e-7 * self.values
+
+
+def upper_bound(body: bytes) -> JsonSize | None:
+    """Counts what stands inside strings too, which is quick. Returns None for a body that is too long for one step."""
+    if len(body) > _MAX_UNSCANNED_BYTES:
+        return None
+    marks = body.translate(_SAME_DIGITS, _NOT_PUNCTUATION_OR_DIGITS)
+    punctuation = len(marks) - marks.count(b"0")  # Every value but the first follows one of these marks.
+    values = 1 + punctuation + _extra_for_long_numbers(marks) + len(body) // _ESCAPES_PER_VALUE
+    return JsonSize(len(body), values, len(body))
+
+
+def size_of_parsed(value: Json, body_bytes: int) -> JsonSize:
+    found, cheap_values, wide_bytes = [value], 0, 0
+    for each in found:  # The members of each list and object are added as it is reached.
+        kind = type(each)
+        if kind is str:
+            if not each.isascii():
+                wide_bytes += len(each)
+        elif kind is dict:
+            found += each
+            found += each.values()
+        elif kind is list:
+            found += each
+        elif kind is not Decimal:
+            cheap_values += 1
+    return JsonSize(body_bytes, len(found) - cheap_values + cheap_values // _WHOLE_NUMBERS_PER_VALUE, wide_bytes)
+
+
+def _extra_for_long_numbers(syntax: bytes) -> int:
+    """Every digit of `syntax` has been made a zero."""
+    return syntax.count(_LONG_NUMBER) + _VALUES_PER_HUGE_NUMBER * syntax.count(_HUGE_NUMBER)
 
 
 class JsonScanner:
@@ -89,7 +132,7 @@ class JsonScanner:
         costly = strings + containers + fractions
         everything = containers + syntax.count(b",") + syntax.count(b":")
         self._values += costly + max(0, everything - costly) / _WHOLE_NUMBERS_PER_VALUE
-        self._values += syntax.count(_LONG_NUMBER) + _VALUES_PER_HUGE_NUMBER * syntax.count(_HUGE_NUMBER)
+        self._values += _extra_for_long_numbers(syntax)
 
     def _count_wide_bytes(self, parts: list[bytes], strings: list[bytes]) -> None:
         self._wide_bytes += sum(map(len, filterfalse(bytes.isascii, strings)))

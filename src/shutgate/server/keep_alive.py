@@ -3,7 +3,7 @@
 import asyncio
 from typing import Self
 
-from shutgate.server.request import Headers, Request
+from shutgate.server.http.exchange import Headers, HttpExchange
 
 INTERVAL_SECONDS = 10.0
 
@@ -11,8 +11,8 @@ INTERVAL_SECONDS = 10.0
 class KeepAlive:
     """Within a `with`, writes `filler` now and then. If the reply has not begun by then, it begins as 200 OK."""
 
-    def __init__(self, request: Request, filler: bytes, headers: Headers) -> None:
-        self._request = request
+    def __init__(self, exchange: HttpExchange, filler: bytes, headers: Headers) -> None:
+        self._exchange = exchange
         self._filler = filler
         self._headers = headers
         self._writing: asyncio.Task[None] | None = None
@@ -32,8 +32,8 @@ class KeepAlive:
         self._writing = asyncio.create_task(self._write())
 
     async def _write(self) -> None:
-        if not self._request.started:
-            await self._request.start(200, self._headers)
+        if not self._exchange.started:
+            await self._exchange.start(200, self._headers)
         while True:
-            await self._request.write(self._filler)
+            await self._exchange.write(self._filler)
             await asyncio.sleep(INTERVAL_SECONDS)

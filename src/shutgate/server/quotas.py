@@ -50,6 +50,8 @@ class TokenBucket:
 
     def overdrawn_seconds(self) -> float:
         """How long it will take to pay back what has been overdrawn."""
+        if self._level >= 0:
+            return 0.0
         self._refill()
         return max(0.0, -self._level / self._per_second)
 
@@ -133,6 +135,25 @@ class MemoryBudget:
     def add(self, agent: str, change_bytes: int) -> None:
         self._bytes_by_agent[agent] += change_bytes
         self._total_bytes += change_bytes
+
+
+class MemoryCharge:
+    """What one request or reply counts against its agent's share. Set it to 0 when that has ended."""
+
+    def __init__(self, budget: MemoryBudget, agent: str) -> None:
+        self._budget = budget
+        self._agent = agent
+        self._bytes = 0
+
+    def grow_to(self, memory_bytes: int) -> None:
+        """Raises Throttled if there is no room."""
+        if memory_bytes > self._bytes:
+            self._budget.check(self._agent, memory_bytes - self._bytes)
+            self.set(memory_bytes)
+
+    def set(self, memory_bytes: int) -> None:
+        self._budget.add(self._agent, memory_bytes - self._bytes)
+        self._bytes = memory_bytes
 
 
 class AgentQuota:

@@ -11,9 +11,9 @@ from shutgate.gate.decision_point import DecisionPoint
 from shutgate.policy.model import Rules
 from shutgate.server.config import GatewayConfig, GatewayOptions
 from shutgate.server.endpoints import ENDPOINTS
+from shutgate.server.http.server import BACKLOG
 from shutgate.server.shared_metrics import SharedMetrics
 from shutgate.server.supervisor import Supervisor
-from shutgate.server.worker import BACKLOG
 
 
 class StartupError(Exception):

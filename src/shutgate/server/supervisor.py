@@ -15,7 +15,8 @@ from shutgate.policy.errors import PolicyError
 from shutgate.server.app import warn_of
 from shutgate.server.config import GatewayConfig
 from shutgate.server.endpoint import Endpoint
-from shutgate.server.worker import BACKLOG, run_worker
+from shutgate.server.http.server import BACKLOG
+from shutgate.server.worker import run_worker
 from shutgate.store import StoreError
 
 _RESTART_SECONDS = 1.0

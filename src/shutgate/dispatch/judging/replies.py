@@ -55,9 +55,9 @@ class ReplyJudge:
     ) -> None:
         """`changed_tools` has the fingerprint of each tool that the request declared otherwise than the lock does."""
         self.filter = reply_filter
-        # A gateway sets this, to charge more bytes to the caller's quota. It raises UnreadableReply if they do not fit.
-        self.take_memory: Callable[[int], None] | None = None
-        self._counted_bytes = 0
+        # A gateway sets this, to be told the memory that the reply needs so far. It raises UnreadableReply if that
+        # does not fit the caller's quota.
+        self.count_memory: Callable[[int], None] = lambda memory_bytes: None
         self._decision_point = send.decision_point
         self._blocking = send.blocking
         self._conversation = conversation
@@ -81,12 +81,6 @@ class ReplyJudge:
             body, headers = unjudgeable_error(error), {**reply.headers, "x-should-retry": "false"}
             return replace(reply, status=502, body=body, headers=headers, error=UNJUDGEABLE)
         return reply if report is None else replace(reply, body=encode_json(self.filter.write_whole(report)))
-
-    def count_memory(self, memory_bytes: int) -> None:
-        """Takes note that the reply now needs this much in all. Raises UnreadableReply if there is no room."""
-        if self.take_memory and memory_bytes > self._counted_bytes:
-            self.take_memory(memory_bytes - self._counted_bytes)
-            self._counted_bytes = memory_bytes
 
     async def decide(self) -> Json:
         """Decides the calls that the filter has found. Returns the decisions for the caller, or None if there are none.

@@ -104,16 +104,22 @@ def from_client(data: bytes) -> Message:
     try:
         fields = parse_json(data)
     except ValueError as error:
-        request_id = None
-        with suppress(ValueError, RecursionError, msgspec.MsgspecError):
-            request_id = msgspec.json.decode(data, type=_IdOnly).id  # so that the client is not left waiting
-        raise InvalidMessage(f"The message is not strict JSON: {json_fault(error)}.", PARSE_ERROR, request_id) from None
+        raise not_json(data, json_fault(error)) from None
+    return client_message(fields)
+
+
+def not_json(data: bytes, fault: str) -> InvalidMessage:
+    request_id = None
+    with suppress(ValueError, RecursionError, msgspec.MsgspecError):
+        request_id = msgspec.json.decode(data, type=_IdOnly).id  # so that the client is not left waiting
+    return InvalidMessage(f"The message is not strict JSON: {fault}.", PARSE_ERROR, request_id)
+
+
+def client_message(fields: Json) -> Message:
+    """Reads a client's message from its parsed JSON, or raises InvalidMessage."""
     if type(fields) is not dict:
         raise InvalidMessage("A message must be one JSON object; batches are not accepted.")
-    return _validated(fields, fields.get("id", UNSET), fields.get("method", UNSET), fields.get("params", UNSET))
-
-
-def _validated(fields: Params, request_id: Json, method: Json, params: Json) -> Message:
+    request_id, method, params = fields.get("id", UNSET), fields.get("method", UNSET), fields.get("params", UNSET)
     if request_id is not UNSET and type(request_id) not in (int, str):
         raise InvalidMessage("A message's id must be a string or a whole number.")
     if fields.get("jsonrpc") == "2.0":

@@ -11,7 +11,7 @@ from msgspec import Struct
 from shutgate.admin.actions import Admin
 from shutgate.admin.inbox import NoSuchApproval, NotTheirsToAnswer, describe_approval
 from shutgate.admin.permissions import Permissions
-from shutgate.policy.values import encode_json, json_fault, parse_json
+from shutgate.policy.values import Json, encode_json
 from shutgate.server.endpoint import Endpoint
 from shutgate.server.request import JSON, Rejection, Request
 from shutgate.state import approvals
@@ -51,9 +51,9 @@ class ApprovalsEndpoint(Endpoint):
         else:
             request.expect("GET", "POST")
         operator, permissions = await self.worker.sign_in.operator(request, "see_approvals")
-        body = await request.body(_MAX_ANSWER_BYTES) if request.method == "POST" else None
+        given = _as_answer(await request.json(_MAX_ANSWER_BYTES)) if request.method == "POST" else None
         try:
-            reply = await asyncio.to_thread(lambda: encode_json(self._reply(request, operator, permissions, body)))
+            reply = await asyncio.to_thread(lambda: encode_json(self._reply(request, operator, permissions, given)))
         except NoSuchApproval as error:
             raise Rejection(404, "not_found", str(error)) from None
         except NotTheirsToAnswer as error:
@@ -65,15 +65,16 @@ class ApprovalsEndpoint(Endpoint):
             raise Rejection(503, "store_unavailable", "The store cannot be used. Ask again where it stands.") from None
         await request.respond(200, reply, _HEADERS)
 
-    def _reply(self, request: Request, by: Approver, permissions: Permissions, body: bytes | None) -> dict[str, Any]:
+    def _reply(
+        self, request: Request, by: Approver, permissions: Permissions, given: AnswerBody | None
+    ) -> dict[str, Any]:
         admin = Admin.of(self.worker.decision_point)
         if request.path == _LIST:
             return _list_waiting(admin, permissions, _query(request, _PARAMETERS))
         inbox, approval_id = admin.inbox(permissions), request.path.removeprefix(f"{_LIST}/")
-        if body is None:
+        if given is None:
             return describe_approval(inbox.get(approval_id, _query(request, ("tenant",)).get("tenant")))
         _query(request, ())
-        given = _parse_answer(body)
         inbox.get(approval_id, given.tenant, arguments=False)
         if given.by is not None:
             by = inbox.on_behalf(approval_id, given.by, given.tenant, by)
@@ -96,7 +97,7 @@ def _list_waiting(admin: Admin, permissions: Permissions, query: dict[str, str])
 
 def _query(request: Request, known: tuple[str, ...]) -> dict[str, str]:
     """A misspelt or empty filter is refused, since ignoring it would show one user another's requests."""
-    pairs = parse_qsl(request.scope["query_string"].decode(errors="replace"), keep_blank_values=True)
+    pairs = parse_qsl(request.exchange.query.decode(errors="replace"), keep_blank_values=True)
     query = dict(pairs)
     if len(query) < len(pairs) or not query.keys() <= set(known):
         takes = f"{listing(known, 'and')}, each at most once" if known else "no parameters"
@@ -107,10 +108,8 @@ def _query(request: Request, known: tuple[str, ...]) -> dict[str, str]:
     return query
 
 
-def _parse_answer(body: bytes) -> AnswerBody:
+def _as_answer(body: Json) -> AnswerBody:
     try:
-        return msgspec.convert(parse_json(body), AnswerBody)
+        return msgspec.convert(body, AnswerBody)
     except msgspec.ValidationError as error:
         raise Rejection(400, "invalid_request", f'The body is not like {{"answer": "approve"}}: {error}.') from None
-    except ValueError as error:
-        raise Rejection(400, "invalid_request", f"The body is not strict JSON: {json_fault(error)}.") from None

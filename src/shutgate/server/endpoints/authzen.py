@@ -1,8 +1,9 @@
 """`run.authorize` for any language, as the evaluation endpoint of AuthZEN 1.0."""
 
-from shutgate.policy.values import Json, json_fault, parse_json
+from shutgate.policy.values import Json
 from shutgate.server.endpoint import Endpoint
-from shutgate.server.request import MAX_CALL_BYTES, TEXT, Headers, Rejection, Request, bad_request
+from shutgate.server.http.exchange import Headers
+from shutgate.server.request import MAX_CALL_BYTES, TEXT, Rejection, Request, bad_request
 
 _EVALUATION = "/access/v1/evaluation"
 _DISCOVERY = "/.well-known/authzen-configuration"
@@ -19,7 +20,7 @@ class AuthZen(Endpoint):
         tool = "unreadable"
         try:
             request.expect_json()
-            evaluation = _parse(await request.body(MAX_CALL_BYTES))
+            evaluation = _as_object(await request.json(MAX_CALL_BYTES))
             tool = _tool(evaluation)
             _check_subject(evaluation)
             arguments = _arguments(evaluation)
@@ -48,11 +49,7 @@ def _echo(request: Request) -> Headers:
     return () if request_id is None else ((b"x-request-id", request_id),)
 
 
-def _parse(body: bytes) -> dict[str, Json]:
-    try:
-        evaluation = parse_json(body)
-    except ValueError as error:
-        raise bad_request(f"The body is not strict JSON: {json_fault(error)}.") from None
+def _as_object(evaluation: Json) -> dict[str, Json]:
     if type(evaluation) is not dict:
         raise bad_request("The body must be one JSON object.")
     return evaluation

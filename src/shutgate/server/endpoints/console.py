@@ -7,6 +7,7 @@ from shutgate.console.sessions import one_time_link
 from shutgate.gate.decision_point import DecisionPoint
 from shutgate.server.config import GatewayConfig
 from shutgate.server.endpoint import Endpoint, Worker
+from shutgate.server.http.asgi import answer_with
 from shutgate.server.request import Request
 
 _MAX_FORM_BYTES = 16 * 1024
@@ -29,10 +30,10 @@ class ConsoleEndpoint(Endpoint):
         return {"console": f"{config.url}/" if has_operators else one_time_link(decision_point.store, config.url)}
 
     async def answer(self, request: Request) -> None:
-        form = await request.raw_body(_MAX_FORM_BYTES)
-        form_bytes = len(form) + len(request.scope["query_string"])
+        form = await request.body(_MAX_FORM_BYTES)
+        form_bytes = len(form) + len(request.exchange.query)
         await self._pacer.take_turn(_PAGE_WORK_SECONDS + form_bytes * _FORM_WORK_SECONDS_PER_BYTE)
-        await request.hand_to(self._console, form)
+        await answer_with(self._console, request.exchange, form)
 
     async def close(self) -> None:
         await asyncio.to_thread(self._console.close)

@@ -12,8 +12,9 @@ from shutgate.mcp.protocol.messages import (
     HANDSHAKE_VERSIONS,
     InvalidMessage,
     Message,
+    client_message,
     error_reply,
-    from_client,
+    not_json,
     without_null_id,
 )
 from shutgate.mcp.relay.access import has_grant
@@ -24,7 +25,7 @@ from shutgate.server.endpoint import Endpoint, Worker
 from shutgate.server.mcp.forwarding import SessionForwarder
 from shutgate.server.mcp.sessions import IDLE_SECONDS, McpSession, McpSessions
 from shutgate.server.mcp.stream import ReplyStream
-from shutgate.server.request import JSON, MAX_CALL_BYTES, Rejection, Request
+from shutgate.server.request import JSON, MAX_CALL_BYTES, NotJson, Rejection, Request
 from shutgate.text import mention
 
 PING_SECONDS = 15.0
@@ -87,10 +88,12 @@ class Mcp(Endpoint):
         message, decision_point = None, self.worker.decision_point
         try:
             request.expect_json()
-            message = from_client(await request.body(MAX_CALL_BYTES))
+            message = client_message(await request.json(MAX_CALL_BYTES))
             stateless = _has_stateless_version(sent) or message.is_stateless
             if stateless:
                 _check_stateless(message, sent, session)
+        except NotJson as error:
+            return await self._refuse(request, server, context, not_json(error.body, error.fault))
         except (InvalidMessage, Rejection) as error:
             return await self._refuse(request, server, context, error, message)
         if session is None:
@@ -136,7 +139,7 @@ class Mcp(Endpoint):
         stream = ReplyStream(request, session.push)
         stream.headers = [(SESSION.encode(), str(session.id).encode())]
         reply = await self._relay(session, stream, ClientRequest(message, context, stream.send))
-        if session.relay.server.handshake is None or request.gone:
+        if session.relay.server.handshake is None or request.exchange.gone:
             stream.headers = ()
             self._sessions.end(session)
         await stream.end(reply)
@@ -148,7 +151,7 @@ class Mcp(Endpoint):
         if request.method == "subscriptions/listen":
             self._start_listening(stream)
         elif session.id is None:
-            stream.request.on_disconnect(task.cancel)
+            stream.request.exchange.on_disconnect(task.cancel)
         if request.method is not UNSET and request.id is not UNSET:
             session.add_stream(stream)
         try:
@@ -161,7 +164,7 @@ class Mcp(Endpoint):
             problem = f"{cause}. The call may or may not have taken effect."
             return error_reply(request.id, messages.INTERNAL_ERROR, problem)
         finally:
-            stream.request.on_disconnect(None)
+            stream.request.exchange.on_disconnect(None)
             session.remove_stream(stream)
 
     async def _listen(self, request: Request, session: McpSession) -> None:
@@ -184,7 +187,7 @@ class Mcp(Endpoint):
             raise Rejection(503, "shutting_down", "The gateway is stopping.")
         stream.listener_task = task = asyncio.current_task()
         assert task is not None
-        stream.request.on_disconnect(task.cancel)
+        stream.request.exchange.on_disconnect(task.cancel)
 
     async def maintain(self) -> None:
         active_policy, now = self.worker.decision_point.reloader.active_policy, time.monotonic()

@@ -18,13 +18,14 @@ from shutgate.gate.dry_run import evaluate_route
 from shutgate.gate.model_call import ModelCall
 from shutgate.llm import apis, errors, published, requests
 from shutgate.llm.apis.base import ModelApi
-from shutgate.llm.requests import MAX_REQUEST_BYTES, read_body
+from shutgate.llm.requests import MAX_REQUEST_BYTES, as_fields
 from shutgate.policy.values import Json
 from shutgate.server.checks import WORKSPACE_HEADER
 from shutgate.server.endpoint import Endpoint
+from shutgate.server.http.exchange import Headers
 from shutgate.server.keep_alive import KeepAlive
-from shutgate.server.reply_memory import counted_memory
-from shutgate.server.request import EVENTS, JSON, Headers, Rejection, Request
+from shutgate.server.reply_memory import ReplyMemory
+from shutgate.server.request import EVENTS, JSON, NotJson, Rejection, Request
 from shutgate.state.ledger.money import usd
 from shutgate.state.limits.planner import counts_spend
 from shutgate.store import StoreError
@@ -64,7 +65,7 @@ class Models(Endpoint):
     async def _dispatch(self, request: Request, context: RunContext, api: ModelApi, deployment: str | None) -> None:
         request.expect("POST")
         try:
-            body, problem = read_body(await request.body(MAX_REQUEST_BYTES, _MAX_REQUEST_VALUES, is_tool_call=False))
+            body, problem = await _read_fields(request, MAX_REQUEST_BYTES)
         except Rejection as rejection:
             if rejection.status == 413:  # It is a call that was refused, so it is recorded as one.
                 unread = requests.ModelRequest(api, deployment or "", {})
@@ -78,11 +79,17 @@ class Models(Endpoint):
         await self._load_published_list(context, route, request.body_bytes)
         task = asyncio.current_task()
         assert task is not None
-        request.on_disconnect(task.cancel)  # A caller who leaves stops the provider's work.
+        request.exchange.on_disconnect(task.cancel)  # A caller who leaves stops the provider's work.
         send = ModelCall(self.worker.decision_point, context, asked, problem=problem, large=request.is_large)
         judge = await start_judging(send, coding_agent(request.header(b"user-agent")), request.is_large)
-        with counted_memory(judge, self.worker.quotas.of(request.agent or "")) if judge else nullcontext():
+        assert request.quota is not None
+        reply_memory = ReplyMemory(request.quota.memory, request.quota.agent)
+        if judge:
+            judge.count_memory = reply_memory.grow_to
+        try:
             await self._send_and_reply(request, body, send, judge)
+        finally:
+            reply_memory.set(0)
 
     async def _send_and_reply(
         self, request: Request, body: dict[str, Json], send: ModelCall, judge: ReplyJudge | None
@@ -97,10 +104,10 @@ class Models(Endpoint):
             await _relay(request, stream, (*EVENTS, *_headers(reply)))
             return
         if judge:
-            async with KeepAlive(request, b" ", (JSON, *_headers(reply))):  # JSON may start with white space
+            async with KeepAlive(request.exchange, b" ", (JSON, *_headers(reply))):  # JSON may start with white space
                 reply = await judge.judge_whole(reply)
-        if request.started:
-            await request.end(reply.body)
+        if request.exchange.started:
+            await request.exchange.write(reply.body, is_last=True)
         else:
             await request.respond(reply.status, reply.body, (JSON, *_headers(reply)))
 
@@ -153,7 +160,7 @@ class Models(Endpoint):
 
     async def _reserve(self, request: Request, context: RunContext) -> None:
         request.expect("POST")
-        body, problem = read_body(await request.body(_MAX_RESERVATION_BYTES))
+        body, problem = await _read_fields(request, _MAX_RESERVATION_BYTES)
         unknown = body.keys() - _RESERVATION_FIELDS
         if unknown:
             name = mention(min(unknown), "that")
@@ -190,6 +197,14 @@ class Models(Endpoint):
         await request.respond_json(200, {"id": name, "released_usd": usd(ended.amount)})
 
 
+async def _read_fields(request: Request, max_bytes: int) -> tuple[dict[str, Json], str | None]:
+    """A request's fields, or no fields and what is wrong with it. The gate then denies it, and records that."""
+    try:
+        return as_fields(await request.json(max_bytes, _MAX_REQUEST_VALUES, is_tool_call=False))
+    except NotJson as error:
+        return {}, error.message
+
+
 def _standard_path(path: str) -> tuple[str, str | None]:
     """The path under `/v1` that one of Azure's paths stands for, and the deployment, a route, that it names."""
     azure = _AZURE_PATH.fullmatch(path)
@@ -222,10 +237,10 @@ def _in_workspace(context: RunContext, workspace: str | None, permitted: frozens
 async def _relay(request: Request, stream: Stream | JudgedStream, headers: Headers) -> None:
     is_judged = isinstance(stream, JudgedStream)
     try:
-        await request.start(200, headers)
-        async with KeepAlive(request, b": hold\n\n", headers) if is_judged else nullcontext():
+        await request.exchange.start(200, headers)
+        async with KeepAlive(request.exchange, b": hold\n\n", headers) if is_judged else nullcontext():
             while chunk := await stream.read():
-                await request.write(chunk)
-        await request.end()
+                await request.exchange.write(chunk)
+        await request.exchange.write(b"", is_last=True)
     finally:
         await stream.close()

@@ -26,19 +26,19 @@ class SessionForwarder:
             self._pools[number, server] = Pool(f"http://localhost/mcp/{server}", self._config.socket_path(number))
         body, task = await request.body(MAX_CALL_BYTES), asyncio.current_task()
         headers = {name.decode(): request.header(name) or "" for name in request.headers if name not in _HOP_HEADERS}
-        request.on_disconnect(task.cancel if task else None)
+        request.exchange.on_disconnect(task.cancel if task else None)
         try:
             with await self._pools[number, server].send(request.method, headers, body) as reply:
-                await request.start(
+                await request.exchange.start(
                     reply.status, [each for each in reply.headers.items() if each[0] not in _HOP_HEADERS]
                 )
                 while chunk := await reply.read():
-                    await request.write(chunk)
-            await request.end()
+                    await request.exchange.write(chunk)
+            await request.exchange.write(b"", is_last=True)
         except NoConnection:
             return False
         except Broken:  # The call may have been made, so the client must not be told to begin again.
-            request.connection.transport.close()
+            pass  # A reply that is left unfinished closes its connection.
         return True
 
     async def close(self) -> None:

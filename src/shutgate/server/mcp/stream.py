@@ -4,7 +4,8 @@ import asyncio
 import time
 
 from shutgate.mcp.protocol.messages import Message, Send
-from shutgate.server.request import EVENTS, JSON, Headers, Request
+from shutgate.server.http.exchange import Headers
+from shutgate.server.request import EVENTS, JSON, Request
 
 _MAX_UNSENT_BYTES = 16 * 2**20
 
@@ -24,7 +25,9 @@ class ReplyStream:
     @property
     def open(self) -> bool:
         accepted = self.request.headers.get(b"accept", b"*/*")
-        return not (self._ended or self.request.gone) and (b"text/event-stream" in accepted or b"*/*" in accepted)
+        return not (self._ended or self.request.exchange.gone) and (
+            b"text/event-stream" in accepted or b"*/*" in accepted
+        )
 
     def send(self, message: Message) -> None:
         if self.open:
@@ -43,27 +46,27 @@ class ReplyStream:
         self._ended = True
         if self._writer:
             await self._writer
-        if reply and not request.started and not as_events:
+        if reply and not request.exchange.started and not as_events:
             return await request.respond(status, reply.encode(), (JSON, *self.headers))
         last_event = _event(reply) if reply else b""
-        if request.started:
-            return await request.end(last_event)
+        if request.exchange.started:
+            return await request.exchange.write(last_event, is_last=True)
         return await request.respond(200, last_event, (*EVENTS, *self.headers))
 
     def _queue(self, data: bytes) -> None:
         if len(self._unsent) > _MAX_UNSENT_BYTES:
-            return self.request.connection.transport.abort()
+            return self.request.exchange.connection.transport.abort()
         self._unsent += data
         if self._writer is None:
             self._writer = asyncio.create_task(self._write())
         return None
 
     async def _write(self) -> None:
-        if not self.request.started:
-            await self.request.start(200, (*EVENTS, *self.headers))
+        if not self.request.exchange.started:
+            await self.request.exchange.start(200, (*EVENTS, *self.headers))
         while self._unsent:
             data, self._unsent = bytes(self._unsent), bytearray()
-            await self.request.write(data)
+            await self.request.exchange.write(data)
         self._writer = None
 
 
