@@ -15,8 +15,9 @@ from shutgate.policy.lock import Pin
 from shutgate.state.blocks import Target
 from shutgate.state.ledger import accounts
 from shutgate.state.ledger.money import parse_usd
-from tests.model.events import Result
+from tests.model.events import Result, TurnResult
 from tests.model.policies import OPERATORS
+from tests.rigs.replies import Asked, Turns, released, report_in, request
 
 
 class Interrupted(BaseException):
@@ -28,10 +29,12 @@ def token_of(name):
 
 
 class Driver:
-    def __init__(self, project, monkeypatch, policy, lock, now):
+    def __init__(self, project, monkeypatch, policy, lock, now, provider):
         self.project = project
+        self.provider = provider
         self.now = now
         self.approval_ids = []
+        self.call_ids = []  # of the calls that replies gave out
         monkeypatch.setattr("shutgate.store.sqlite.SQLite.now", lambda _: self.now)
         if project.store.startswith("postgres"):
             monkeypatch.setattr("shutgate.store.postgres.server.ServerState.now", lambda _: self.now)
@@ -85,11 +88,34 @@ class Driver:
 
     def model_call(self, call):
         with self._inside(call.runs) as run:
+            self.provider.answer = Turns()
             try:
                 run.dispatch(call.route, {"messages": [{"role": "user", "content": "Hello"}], **call.fields})
             except Refused as refused:
                 return self._result(refused.decision)
             return self._recorded_result()
+
+    def turn(self, turn):
+        api = "messages" if turn.route == "big" else "chat"
+        answered = [
+            (Asked(each.name, {}, self.call_ids[each.number]), json.dumps(each.result), each.failed)
+            for each in turn.answered
+        ]
+        self.provider.answer = Turns([Asked(*each, f"call_{number}") for number, each in enumerate(turn.asked)])
+        with self._inside(turn.runs) as run:
+            try:
+                reply = run.dispatch(
+                    turn.route, request(api, *turn.declared, answered=answered) | {"model": turn.route}
+                )
+            except Refused as refused:
+                return TurnResult(self._result(refused.decision))
+        offered = [tool.get("function", tool)["name"] for tool in self.provider.received[-1].body.get("tools", [])]
+        reported = (report_in(reply) or {}).get("tool_calls", [])
+        decided = [Result(each["outcome"], each["reason"], self._number(each["approval_id"])) for each in reported]
+        calls = released(reply)
+        # An unjudged reply keeps the provider's ids, so this makes them differ from those of the next.
+        self.call_ids += [call.id if reported else f"unjudged_{len(self.call_ids)}_{call.id}" for call in calls]
+        return TurnResult(Result("allow", "policy_ok"), offered, decided, [(call.name, call.args) for call in calls])
 
     def answer(self, answer):
         respond = self.gate.approve if answer.approve else self.gate.reject

@@ -47,6 +47,36 @@ class ModelCall:
 
 
 @dataclass(frozen=True)
+class Earlier:
+    """A call that a model's reply once gave to the caller, with the result that a later request holds for it."""
+
+    number: int  # calls that replies gave out are numbered from 0, judged or not
+    name: str  # the tool's name in this request
+    result: object
+    failed: bool
+
+
+@dataclass(frozen=True)
+class Turn:
+    """A model call whose reply asks for tool calls."""
+
+    method = "turn"
+
+    runs: list
+    route: str
+    declared: list  # the names of the request's tools
+    answered: list  # of Earlier
+    asked: list  # the name and arguments of each call in the reply
+
+
+class TurnResult(NamedTuple):
+    sent: Result  # how the model call was decided
+    offered: list = ()  # the declared tools that the provider was shown
+    decided: list = ()  # a Result for each call of the reply, if it was judged
+    released: list = ()  # the name and arguments of each call that the caller got
+
+
+@dataclass(frozen=True)
 class Answer:
     method = "answer"
 

@@ -28,6 +28,10 @@ class Memory:
             return any(stands_in(request, value) for request in self.requests)
         return any(equal(value, each) for each in self.results[name_of(source)])
 
+    def take_sent(self, other):
+        self.sent |= other.sent
+        self.sent_unwatched |= other.sent_unwatched
+
     def note_result(self, source, result):
         for value in values_at(result, source["field"].split("."), source.get("where", {})):
             if not self.sent_unwatched and not (self.sent and words_in(value) <= self.sent):

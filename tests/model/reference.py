@@ -8,8 +8,9 @@ from decimal import Decimal
 from fnmatch import fnmatchcase
 from math import inf
 
+from tests.model import provider_tools, replies
 from tests.model.counters import Counters, charge
-from tests.model.events import Call, Result
+from tests.model.events import Call, ModelCall, Result, TurnResult
 from tests.model.grants import Caller, Files, Grant, Refusal, entries, prerequisites, require, scope_entries, unexpired
 from tests.model.labels import DOORS, TICKET_SECONDS, Memory, Ticket, brings, result_sources, who_approves, words_in
 from tests.model.values import equal
@@ -47,6 +48,25 @@ class Success:
     tool: str
     args: dict
     awaited: list
+
+
+@dataclass(eq=False)
+class Allowed:
+    """A call that was allowed, with what its end will need. The policy of the time of the call counts."""
+
+    call: Call
+    run: tuple
+    charges: list
+    sources: list  # the fields of results that a `seen_in` names
+    awaited: list  # the calls that an `after` names
+    ticket: Ticket | None
+    has_ended: bool = False
+
+
+@dataclass
+class GivenOut:
+    name: str  # as the model wrote it
+    allowed: Allowed | None  # None if the reply was not judged
 
 
 @dataclass
@@ -88,6 +108,8 @@ class Reference:
         self.balances = Counter()
         self.memories = defaultdict(Memory)
         self.tickets = []
+        self.last_allowed = None
+        self.given_out = []  # a GivenOut for each call that a reply gave to its caller
 
     def open_runs(self, runs):
         """A valid run's labels are kept as it is opened. Only the outermost run has a request."""
@@ -148,6 +170,8 @@ class Reference:
         files, name = self.files, call.route
         caller = files.caller(call.runs)
 
+        if replies.tool_names(files, call.runs) is not None:  # a judged caller is checked before labels and blocks
+            self._check_judged_caller(call.runs)
         self._check_request(call.runs, name, {})
         self._check_blocks(name, route=name, agent=caller.agent)
         files.check_caller(caller)
@@ -156,12 +180,16 @@ class Reference:
         )
         route = files.policy["routes"][name]
         grants = require(unexpired(grants, self.now), "grant_expired")
-        labels = files.policy.get("labels", {})
-        for label in (labels[each] for each in self._memory(call.runs).labels if each in labels):
+        labels, memory = files.policy.get("labels", {}), self._memory(call.runs)
+        is_permitted = provider_tools.fields_needed(call.fields) <= set(route.get("allow_fields", []))
+        carried = provider_tools.names(call.fields) if is_permitted else []
+        brought = {name for name in labels for tool in carried if brings(labels[name], tool)}
+        for label in (labels[each] for each in memory.labels | brought if each in labels):
             require(label["providers"] == "any" or route["provider"] in label["providers"], "label_not_allowed")
+            require(all(provider_tools.is_open(label, tool, self.now) for tool in carried), "label_not_allowed")
         # A provider's block leads to the standby, so it comes after the refusals that do not.
         self._check_blocks(name, provider=route["provider"])
-        require(call.fields.keys() <= set(route.get("allow_fields", [])), "field_not_allowed")
+        require(is_permitted, "field_not_allowed")
 
         def charges(counting):
             owned = [(f"route {name}", limit) for grant in counting for limit in grant.keys.get("limits", [])]
@@ -177,7 +205,70 @@ class Reference:
         for each in taken:
             if "usd" in each.limit:
                 each.amount = COST_USD
+        memory.labels |= brought
         return Result("allow", "policy_ok")
+
+    def turn(self, turn):
+        """The request's results and labels count first. Then the model call is decided, and each call of its reply."""
+        self.open_runs(turn.runs)
+        names = replies.tool_names(self.files, turn.runs)
+        is_judged = names is not None
+        carried = self._follow_conversation(turn, names) if is_judged and self._is_known(turn.runs) else set()
+        sent = self.model_call(ModelCall(turn.runs, turn.route))
+        if sent.outcome != "allow":
+            return TurnResult(sent)
+        if not is_judged:
+            self.given_out += [GivenOut(name, None) for name, _ in turn.asked]
+            return TurnResult(sent, turn.declared, [], turn.asked)
+
+        offered = [name for name in turn.declared if replies.is_offered(self.files, turn.runs, names[name], self.now)]
+        decided, released = [], []
+        for position, (name, args) in enumerate(turn.asked):
+            try:
+                decided.append(self.call(Call(turn.runs, names[name], args, ending="unseen", door="reply")))
+            except Unspecified:
+                del turn.asked[position:]  # the gate has not played the turn yet, so its reply can end here
+                break
+            if decided[-1].outcome == "allow":
+                released.append((name, args))
+                self.given_out.append(GivenOut(name, self.last_allowed))
+        if released and carried:
+            for latest in self._own_calls(turn)[-1:]:
+                self._memory(turn.runs).take_sent(self.memories[latest.run])
+        return TurnResult(sent, offered, decided, released)
+
+    def _is_known(self, runs):
+        """Whether the gate reads a request of this caller at all."""
+        try:
+            self._check_judged_caller(runs)
+        except Refusal:
+            return False
+        return True
+
+    def _check_judged_caller(self, runs):
+        self._check_request([{**run, "labels": []} for run in runs], "a route", {})
+        self.files.check_caller(self.files.caller(runs))
+
+    def _own_calls(self, turn):
+        """The judged calls in a request that were given to the same caller."""
+        given = [self.given_out[each.number].allowed for each in turn.answered]
+        return [each for each in given if each and each.run[0] == self.files.caller(turn.runs)]
+
+    def _follow_conversation(self, turn, names):
+        """Records the results in a request. Returns the labels that its run takes on."""
+        labels, own = self.files.policy.get("labels", {}), self._own_calls(turn)
+        carried = {name for each in own for name in self.memories[each.run].labels if name in labels}
+        for earlier in turn.answered:
+            allowed, tools = self.given_out[earlier.number].allowed, {names[earlier.name]}
+            if allowed in own:
+                tools.add(allowed.call.tool)
+            carried |= {name for name in labels for tool in tools if brings(labels[name], tool)}
+            if allowed in own and not allowed.has_ended:
+                is_certain = len(tools) == 1 and own.count(allowed) == 1
+                self._end(allowed, *replies.ending(self.files, turn.route, earlier, is_certain))
+        if self._are_valid(turn.runs):
+            self._memory(turn.runs).labels |= carried
+        return carried
 
     def answer(self, answer):
         approval = self.approvals[answer.approval]
@@ -301,20 +392,30 @@ class Reference:
             memory.sent_unwatched |= bool(call.args) and not sources
         labels = self.files.policy.get("labels", {})
         taken = {name for name in labels if brings(labels[name], call.tool)} - memory.labels
-        self._leave_ticket(call, grants, passage.ticket, {each.counter for each in charges}, approval, taken)
+        ticket = self._leave_ticket(call, grants, passage.ticket, {each.counter for each in charges}, approval, taken)
         memory.labels |= taken
+        written = self.files.every_grant("allowlist", "writes")
+        written += [entry for label in labels.values() for entry in entries(label["to"])]
+        written += [entry for run in call.runs for entry in entries(run.get("only", []))]
+        awaited = [each for grant in written for each in prerequisites(grant)]
+        self.last_allowed = Allowed(call, self._run_of(call), charges, sources, awaited, ticket)
         self.now += call.seconds
-        if call.ending == "error":
-            self.counters.release(charges)
-        if call.ending == "ok":
-            written = self.files.every_grant("allowlist", "writes")
-            written += [entry for label in labels.values() for entry in entries(label["to"])]
-            written += [entry for run in call.runs for entry in entries(run.get("only", []))]
-            awaited = [each for grant in written for each in prerequisites(grant)]
-            self.successes.append(Success(self._run_of(call), call.tool, call.args, awaited))
-            for source in sources:
+        if call.ending != "unseen":
+            self._end(self.last_allowed, call.ending, call.result)
+
+    def _end(self, allowed, ending, result):
+        """A result that is `unconfirmed` may be a success, so it serves `seen_in` and not `after`."""
+        call, allowed.has_ended = allowed.call, True
+        if allowed.ticket in self.tickets:
+            self.tickets.remove(allowed.ticket)
+        if ending == "error":
+            self.counters.release(allowed.charges)
+        if ending == "ok":
+            self.successes.append(Success(allowed.run, call.tool, call.args, allowed.awaited))
+        if ending in ("ok", "unconfirmed"):
+            for source in allowed.sources:
                 if source["tool"] == call.tool:
-                    memory.note_result(source, call.result)
+                    self.memories[allowed.run].note_result(source, result)
 
     def _find_ticket(self, call):
         found = [
@@ -346,8 +447,7 @@ class Reference:
             if approval != ticket.approval:
                 ticket.approvers = [who_approves(grant) for grant in grants]
             ticket.approval, ticket.labels_held = approval, held
-        if ticket and call.ending != "unseen":
-            self.tickets.remove(ticket)
+        return ticket
 
     def _consult_approvals(self, call, caller, grants, passage):
         ticket = passage.ticket

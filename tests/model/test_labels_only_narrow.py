@@ -40,9 +40,10 @@ def test_in_the_model(tmp_path):
 
 @pytest.mark.parametrize("seed", LABELLED_SEEDS[: len(LABELLED_SEEDS) // 8])
 def test_in_the_gate(seed, any_project, monkeypatch):
-    history = begin(seed, any_project.folder, provider_url=Provider(any_project).url)
+    provider = Provider(any_project)
+    history = begin(seed, any_project.folder, provider_url=provider.url)
     reference, narrowed = history.reference, 0
-    driver = Driver(any_project, monkeypatch, reference.files.policy, None, START)
+    driver = Driver(any_project, monkeypatch, reference.files.policy, None, START, provider)
     for event, _ in islice(expectations(history), 120):
         for label in reference.files.policy["labels"] if event.method == "call" and reference.running else ():
             plain, labelled = RANK[driver.rehearse(event)], RANK[driver.rehearse(event, label)]
