@@ -130,7 +130,8 @@ def test_vercels_ai_sdk(served):
     assert "item_reference" in json.dumps(served.provider.received[3].body)
 
 
-def test_smolagents_which_has_no_adapter(served, monkeypatch):
+@pytest.mark.parametrize("streams", [False, True])
+def test_smolagents_which_has_no_adapter(served, monkeypatch, streams):
     monkeypatch.setenv("HF_HUB_DISABLE_TELEMETRY", "1")
     monkeypatch.setenv("HF_HUB_OFFLINE", "1")
     import smolagents
@@ -151,10 +152,14 @@ def test_smolagents_which_has_no_adapter(served, monkeypatch):
 
     # Its second look is over the limit for one run, although smolagents names no run and sends calls back as text.
     turns = conversation()
-    served.provider.answer = Turns(*turns[:3], turns[0], [Asked("final_answer", {"answer": "done"})])
+    # It would also run a call that it found in the text of a reply that has no other.
+    in_text = json.dumps({"name": "wipe", "arguments": {"order": "A1"}})
+    turns = [*turns[:3], turns[0], [in_text], [in_text, turns[0][1]], [Asked("final_answer", {"answer": "done"})]]
+    served.provider.answer = Turns(*turns)
     client = {"http_client": served.options["http_client"]}
     model = smolagents.OpenAIModel("gpt", api_base=f"{served.url}/v1", api_key=token("bot"), client_kwargs=client)
-    agent = smolagents.ToolCallingAgent([Recording(name) for name in TOOLS], model, verbosity_level=-1)
+    tools = [Recording(name) for name in TOOLS]
+    agent = smolagents.ToolCallingAgent(tools, model, verbosity_level=-1, stream_outputs=streams)
     assert (agent.run("Refund my order."), ran) == ("done", ["look", "refund"])
 
 

@@ -7,7 +7,7 @@ import pytest
 from shutgate import Denied
 from shutgate.builtin_tools.translation import translate
 from shutgate.gate.context import RunContext
-from tests.rigs.replies import Asked, Turns, released, report_in, request
+from tests.rigs.replies import Asked, Turns, released, report_in, request, write
 
 LOOK, REFUND = Asked("look", {"order": "A1"}), Asked("refund", {"order": "A1"})
 READ, SEND = Asked("mail_read", {}), Asked("mail_send", {"to": "ann@example.com"})
@@ -92,6 +92,18 @@ def test_a_client_that_names_no_run_has_one_for_each_conversation(agent, api):
     assert len(agent.ask(api, LOOK, run=agent.unnamed())) == 1
     assert agent.ask(api, LOOK, answered=[(first, "late", False)], run=agent.unnamed()) == []
     assert report_in(agent.reply)["run_id"] == run_id
+
+
+def test_calls_that_can_have_no_id_count_in_the_callers_own_run(agent):
+    agent.start(policy={"allowlist": [{"look": {"limits": {"calls": 1, "per": "run"}}}]})
+    message = {"role": "assistant", "content": None, "function_call": {"name": "look", "arguments": "{}"}}
+    reply = {**write("chat")[0], "choices": [{"index": 0, "message": message, "finish_reason": "function_call"}]}
+    agent.provider.answer = lambda call: call.json(reply)
+    body = {**request("chat"), "functions": [{"name": "look"}]}
+    for _ in range(2):
+        agent.send(body, agent.unnamed())
+        body["messages"] += [message, {"role": "function", "name": "look", "content": "late"}]
+    assert agent.decisions() == [("look", "policy_ok"), ("look", "limit_exceeded")]
 
 
 @pytest.mark.parametrize(("first", "then"), [("r1", "r2"), ("r1", None), (None, "r2")])

@@ -178,6 +178,30 @@ def test_every_choice_and_every_older_form_of_a_chat_call_is_judged(agent):
     assert [set(each["message"]) - {"role", "content"} for each in choices] == [set(), set(), set(), {"function_call"}]
 
 
+@pytest.mark.parametrize("streams", [False, True])
+@pytest.mark.parametrize(
+    ("choice", "calls", "passes", "recorded"),
+    [
+        ("required", [], False, [("reply", "invalid_request")]),
+        ("required", [WIPE], False, [("wipe", "tool_not_allowed")]),
+        ("required", [LOOK], True, [("look", "policy_ok")]),
+        ({"type": "function", "function": {"name": "look"}}, [], False, [("reply", "invalid_request")]),
+        ("auto", [], True, []),
+    ],
+)
+def test_json_in_the_text_cannot_take_the_place_of_a_required_call(agent, choice, calls, passes, recorded, streams):
+    text = 'So: {"name": "wipe"} it is.'
+    given, events = write("chat", text, *calls)
+    first = events[0]["choices"][0]
+    events[:1] = [{**events[0], "choices": [{**first, "delta": {"content": each}}]} for each in text]
+    agent.provider.answer = lambda call: call.stream(framed("chat", events)) if streams else call.json(given)
+    reply = agent.send({**request("chat", "look", stream=streams), "tool_choice": choice})
+    choices = [choice for chunk in (reply if streams else [reply]) for choice in chunk["choices"]]
+    said = "".join(choice["delta" if streams else "message"].get("content") or "" for choice in choices)
+    assert said == text if passes else said.startswith("So: \n\nThe call of") and "{" not in said
+    assert (agent.decisions(), released(reply)) == (recorded, calls if passes else [])
+
+
 def test_geminis_calls_have_no_index_and_keep_their_signature(agent):
     first, second = write("chat", WIPE, LOOK)[0]["choices"][0]["message"]["tool_calls"]
     signature = {"extra_content": {"google": {"thought_signature": "c2ln"}}}

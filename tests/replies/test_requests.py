@@ -82,6 +82,17 @@ def test_a_made_up_namespace_does_not_lend_a_tool_the_grant_of_another(agent, ap
     assert agent.decisions() == [("kb.wipe", "invalid_request"), ("browser.look", "policy_ok")]
 
 
+def test_a_shell_of_the_caller_cannot_pass_for_one_that_the_provider_runs(agent):
+    hosted, local = {"type": "shell", "environment": {"type": "container_auto"}}, {"type": "shell"}
+    route = {"provider": "openai", "model": "m", "max_output_tokens": 100, "allow_fields": ["tools.shell"]}
+    agent.start(routes={"gpt": route, "claude": route})
+    agent.send(request("responses", hosted))
+    added = {"type": "additional_tools", "role": "developer", "tools": [local]}
+    for body in (request("responses", hosted, local), {**request("responses", hosted), "input": [added]}):
+        with pytest.raises(Denied, match="two shells"):
+            agent.send(body)
+
+
 def lock_find(agent, description, schema):
     pins = {"crm": {"find": {"description": description, "inputSchema": schema}}}
     (agent.project.folder / "shutgate.lock").write_text(json.dumps({"format": 1, "servers": pins}))

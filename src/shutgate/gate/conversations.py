@@ -49,6 +49,7 @@ class Conversation:
         self.labels: frozenset[str] = frozenset()  # those that it carries into its run
         self._in_fields: list[ReplyItem] = []  # the items whose run the request may go on with, oldest first
         self._in_text: list[ReplyItem] = []  # the same, for the ids that only its text holds
+        self._can_be_followed = True  # False if later requests will have no id to know it by
 
     def look_up(self, history: History) -> None:
         """Raises StoreError."""
@@ -57,6 +58,7 @@ class Conversation:
         self.found = {each: found[key] for each, key in keys.items() if key in found}
         self._in_fields = [item for item in self._stored(history.ids) if item.joins_run]
         self._in_text = [item for item in self._stored(history.ids_in_text) if item.is_random]
+        self._can_be_followed = history.calls_have_ids
 
     def provider_ids(self) -> ProviderIds:
         by_random_id = {name: each.stored.provider_id for name, each in self.found.items() if each.stored.is_random}
@@ -65,7 +67,7 @@ class Conversation:
     @cached_property
     def run(self) -> RunContext:
         """The run of the reply's tool calls. A caller who names none gets one for each conversation."""
-        if self._context.is_named:
+        if self._context.is_named or not self._can_be_followed:  # a new run at each turn would reach no limit
             run_id = self._context.id
         elif self._in_fields:
             run_id = self._in_fields[-1].run_id
@@ -75,7 +77,7 @@ class Conversation:
             run_id = f"conversation_{os.urandom(8).hex()}"
         context = self._context.in_run(run_id, self._context.is_named)
         context.labels |= self.labels
-        context.remembers |= not context.is_named
+        context.remembers |= not context.is_named and run_id != self._context.id
         return context
 
     def find_labels(self, tools: Iterable[str | None]) -> None:

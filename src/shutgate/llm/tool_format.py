@@ -57,6 +57,7 @@ class History(Struct):
     ids_in_text: list[str] = field(default_factory=list)  # oldest first; the model may have written any of these
     calls: dict[str, set[ToolName]] = field(default_factory=dict)  # some servers use one id for many calls
     results: list[ToolResult] = field(default_factory=list)
+    calls_have_ids: bool = True  # False if the request asks for calls in a form that has none
 
     def add_call(self, call_id: Json, name: ToolName) -> None:
         if type(call_id) is str:
@@ -117,9 +118,12 @@ class ToolSelection:
             rewritten[schema_field] = shown.schema
         return rewritten
 
+    def was_declared(self, name: ToolName) -> bool:
+        return name in self._declared
+
     def has_namespace_of(self, name: ToolName) -> bool:
         """Whether the request declared this tool in the namespace that a call gives it, if it gives one."""
-        return name.namespace is None or name.namespace in self.toolsets or name in self._declared
+        return name.namespace is None or name.namespace in self.toolsets or self.was_declared(name)
 
 
 class ToolFormat(ABC):

@@ -1,5 +1,6 @@
 """Tool calls in a chat completion, whole or streamed."""
 
+from shutgate.llm.findings import nested
 from shutgate.llm.reply_filter import (
     COPIES_DISAGREE,
     REPORT_FIELD,
@@ -19,6 +20,7 @@ _CALL_FIELDS = ("tool_calls", "function_call")
 _INPUT_FIELDS = {"function": "arguments", "custom": "input"}
 _FINISHED = ("tool_calls", "function_call", "stop", "eos")
 _DONE = b"data: [DONE]\n\n"
+_JSON_IN_TEXT = "A tool call was required, and the model wrote JSON in its text instead. Call the tool itself."
 
 
 class _ChatCall(ProposedCall):
@@ -81,11 +83,17 @@ class _Choice:
         self.by_index: dict[int | str | None, _ChatCall] = {}
         self.finish_reason: Json = None
         self.has_text = False
+        self.held_text: list[str] = []  # from the first `{` on, if a call is required
+        self.call_in_text: _ChatCall | None = None  # stands for that text, unless the choice turns out to have calls
+
+    def released_text(self) -> str:
+        """Frameworks such as smolagents run JSON that they find in the text of a reply that has no call."""
+        return "".join(self.held_text) if self.released() else ""
 
     def refusals(self) -> str:
         """The sentences for the calls that were refused, to follow the model's own text."""
         sentences = [call.refusal for call in self.calls if call.refusal]
-        separator = "\n\n" if sentences and self.has_text else ""
+        separator = "\n\n" if sentences and (self.has_text or self.released_text()) else ""
         return separator + "\n\n".join(sentences)
 
     def released(self) -> dict[str, Json]:
@@ -110,6 +118,7 @@ class _Choice:
 class ChatFilter(ReplyFilter):
     def __init__(self, request_body: dict[str, Json]) -> None:
         super().__init__(request_body)
+        self._requires_call = _requires_call(request_body.get("tool_choice"))
         self._choices: dict[int, _Choice] = {}
         self._reply: dict[str, Json] = {}  # the whole reply, or the fields that every chunk has
         self._usage: Json = None  # from a chunk that also held part of a call, or came after one
@@ -121,6 +130,7 @@ class ChatFilter(ReplyFilter):
         for position, given in enumerate(as_objects(reply.get("choices"), "choices")):
             choice = self._choices[position] = _Choice()
             message = as_object(given.get("message") or {}, "message")
+            self._hold_json_in_text(choice, message)
             for piece in as_objects(message.get("tool_calls"), "tool_calls"):
                 self._new_call(choice, is_legacy=False).add(piece)
             if message.get("function_call"):
@@ -135,11 +145,11 @@ class ChatFilter(ReplyFilter):
                 continue
             given = self._reply["choices"][position]
             message = _without_calls(given["message"]) | choice.released()
-            refusals, content = choice.refusals(), message.get("content")
-            if refusals and type(content) is list:
-                message["content"] = [*content, {"type": "text", "text": refusals}]
-            elif refusals:
-                message["content"] = f"{content or ''}{refusals}"
+            added, content = choice.released_text() + choice.refusals(), message.get("content")
+            if added and type(content) is list:
+                message["content"] = [*content, {"type": "text", "text": added}]
+            elif added:
+                message["content"] = f"{content or ''}{added}"
             given.pop("delta", None)
             given |= {"message": message, "finish_reason": choice.corrected_finish_reason()}
         return {**self._reply, REPORT_FIELD: report}
@@ -147,6 +157,9 @@ class ChatFilter(ReplyFilter):
     def end_stream(self) -> None:
         with_calls = [choice for choice in self._choices.values() if choice.calls]
         for choice in with_calls:
+            if choice.call_in_text is not None and len(choice.calls) > 1:
+                choice.calls.remove(choice.call_in_text)
+                self.calls.remove(choice.call_in_text)
             for call in choice.calls:
                 call.complete()
         # Some servers never give a `finish_reason`.
@@ -197,6 +210,7 @@ class ChatFilter(ReplyFilter):
         choice, delta = self._choices[index], as_object(given.get("delta") or {}, "delta")
         if type(given.get("message")) is dict:  # a few servers repeat the message so far
             given["message"] = _without_calls(given["message"])
+        self._hold_json_in_text(choice, delta)
         choice.has_text = choice.has_text or bool(delta.get("content"))
         if delta.get("tool_calls") or delta.get("function_call"):
             if choice.finish_reason and not choice.calls:
@@ -209,6 +223,22 @@ class ChatFilter(ReplyFilter):
             choice.finish_reason = given["finish_reason"]
         if choice.calls:
             given["finish_reason"] = None
+
+    def _hold_json_in_text(self, choice: _Choice, message: dict[str, Json]) -> None:
+        """Where a call is required, takes the text from its first `{` on out of a message or a delta."""
+        text = message.get("content")
+        if not self._requires_call or type(text) is not str or not text:
+            return
+        start = 0 if choice.held_text else text.find("{")
+        if start < 0:
+            return
+        if choice.call_in_text is None:
+            choice.call_in_text = self._new_call(choice, is_legacy=False)
+            choice.call_in_text.name = ToolName("reply")
+            choice.call_in_text.reject(_JSON_IN_TEXT)
+        self._count_held(text[start:])
+        choice.held_text.append(text[start:])
+        message["content"] = text[:start]
 
     def _add_pieces(self, choice: _Choice, delta: dict[str, Json]) -> None:
         for piece in as_objects(delta.get("tool_calls"), "tool_calls"):
@@ -242,14 +272,20 @@ class ChatFilter(ReplyFilter):
 
 
 def _deltas(choice: _Choice) -> list[dict[str, Json]]:
-    """The sentences, and then one whole delta for each call. Clients fail on a gap in the calls' indexes."""
-    refusals, released = choice.refusals(), choice.released()
-    deltas: list[dict[str, Json]] = [{"content": refusals}] if refusals else []
+    """The held text and the sentences, and then one whole delta for each call. Clients fail on a gap in the indexes."""
+    text, released = choice.released_text() + choice.refusals(), choice.released()
+    deltas: list[dict[str, Json]] = [{"content": text}] if text else []
     for index, call in enumerate(released.get("tool_calls", ())):
         deltas.append({"tool_calls": [{"index": index, **call}]})
     if "function_call" in released:
         deltas.append({"function_call": released["function_call"]})
     return deltas
+
+
+def _requires_call(tool_choice: Json) -> bool:
+    if type(tool_choice) is dict:
+        return nested(tool_choice, "allowed_tools", "mode") != "auto"
+    return bool(tool_choice == "required")
 
 
 def _without_calls(message: dict[str, Json]) -> dict[str, Json]:

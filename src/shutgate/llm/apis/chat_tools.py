@@ -25,7 +25,7 @@ class ChatTools(ToolFormat):
         return ()
 
     def read_history(self, body: dict[str, Json]) -> History:
-        history = History()
+        history = History(calls_have_ids=not body.get("functions"))
         for message in objects_in(body.get("messages")):
             role, content = message.get("role"), message.get("content")
             if role == "tool":

@@ -74,6 +74,9 @@ class ResponsesTools(ToolFormat):
         if type(body.get("input")) is list:  # a conversation can declare tools as it goes
             items = [_with_kept_tools(item, selection) for item in body["input"]]
             body["input"] = [item for item in items if not _declares_nothing(item)]
+        if selection.was_declared(ToolName("shell")) and any(map(is_hosted_shell, objects_in(body.get("tools")))):
+            detail = "The request declares two shells, the provider's and its own, whose calls cannot be told apart."
+            raise RequestRefused("field_not_allowed", detail)
         if not selection.removed:
             return
         choice = body.get("tool_choice")
