@@ -284,7 +284,7 @@ def _deltas(choice: _Choice) -> list[dict[str, Json]]:
 
 def _requires_call(tool_choice: Json) -> bool:
     if type(tool_choice) is dict:
-        return nested(tool_choice, "allowed_tools", "mode") != "auto"
+        return bool(nested(tool_choice, "allowed_tools", "mode") != "auto")
     return bool(tool_choice == "required")
 
 
