@@ -62,7 +62,6 @@ def test_each_is_held_to_the_label_that_another_in_its_request_brings(project):
     assert run.authorize("publish").reason == "policy_ok"
 
 
-@pytest.mark.xfail(strict=True, reason="check_labels takes a Decision's truth value, and gives audit_unavailable")
 @pytest.mark.parametrize("providers", ["any", []])
 def test_a_request_that_labels_refuse_twice_is_denied_by_label(project, providers):
     run = gate_with(project, {"providers": providers}).run(agent="bot", labels=["private"])

@@ -66,13 +66,6 @@ def _no_alerts_in_the_report(caplog):
     caplog.set_level("ERROR", logger="shutgate")
 
 
-def has_met_the_known_fault(event, expected, actual):
-    """The fault of test_a_request_that_labels_refuse_twice_is_denied_by_label. Remove this when that test passes."""
-    if event.method != "model_call":
-        return False
-    return (expected.reason, actual.reason) == ("label_not_allowed", "audit_unavailable")
-
-
 def compare(seed, project, monkeypatch):
     provider = Provider(project)
     history = begin(seed, project.folder, provider_url=provider.url)
@@ -81,8 +74,6 @@ def compare(seed, project, monkeypatch):
     sends = 0
     for number, (event, expected) in enumerate(expectations(history)):
         actual = getattr(driver, event.method)(event)
-        if has_met_the_known_fault(event, expected, actual):
-            continue
         assert actual == expected, report(number, event, expected, actual, reference)
         if event.method == "model_call" and expected.outcome == "allow":
             sends += 1

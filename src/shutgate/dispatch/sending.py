@@ -141,7 +141,7 @@ async def _declined(send: ModelCall, exchange: Exchange, status: int) -> tuple[R
         if status == 401:  # its own words may quote part of the key
             for secret in plan.provider.secrets():
                 secret.rejected()
-            key = f"the key {plan.provider.secret.reference}" if plan.provider.secret else "a call with no key"
+            key = "its key" if plan.provider.secret else "a call with no key"
             reply = _failed(send, status, code, f"rejected {key}")
         elif type(said) is not dict and type(said) is not list:
             reply = _failed(send, status, code, f"answered {status}")

@@ -157,7 +157,8 @@ def check_labels(call: PreparedModelCall, held: Collection[str], now: float) -> 
     for policy in (each.written for each in call.active_policy.all_in_force()) if held else ():
         denial = provider_denial(policy, provider, held)
         for tool in _provider_tools(call):
-            denial = denial or provider_tool_denial(policy, tool, held, now)
+            if denial is None:
+                denial = provider_tool_denial(policy, tool, held, now)
         if denial is not None:
             raise Denied(denial)
 
