@@ -84,12 +84,12 @@ def explain_route(
 ) -> Explanation:
     """The decision is on the route itself. The notes say where it leads."""
 
-    def price(policy: CompiledPolicy, route: str, counts_spend: bool) -> Cost | Decision:
+    def price(policy: CompiledPolicy, route: str, counts_spend: bool, now: float) -> Cost | Decision:
         if body:
             request = ModelRequest(usual_api(policy.rules, route, body), route, body)
-            priced = pricing.plan(policy, route, request, counts_spend, store.now())
+            priced = pricing.plan(policy, route, request, counts_spend, now)
         else:
-            priced = pricing.plan_unseen(policy, route, 0, counts_spend, store.now())
+            priced = pricing.plan_unseen(policy, route, 0, counts_spend, now)
         return priced if isinstance(priced, Decision) else Cost(priced.worst_nanousd, priced)
 
     redactor = Redactor(store.digest_key)

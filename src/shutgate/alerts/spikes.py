@@ -71,7 +71,7 @@ class Spikes:
             active_until = tx.now + rule.within
         update = "ON CONFLICT (agent) DO UPDATE SET recent = excluded.recent, active_until = excluded.active_until"
         row = (agent, msgspec.json.encode(denials).decode(), active_until)
-        tx.execute_many(f"INSERT INTO spikes VALUES (?, ?, ?) {update}", [row])
+        tx.insert("spikes", [row], update)
 
         def shared_now() -> None:
             recent.unshared.clear()
@@ -94,7 +94,7 @@ def spikes_since(store: Store, since: float) -> list[Spike]:
 def _begin_spike(tx: Transaction, alerter: Alerter, agent: str, denials: list[Denial]) -> None:
     spike_id, until = f"sp_{os.urandom(6).hex()}", tx.now + alerter.settings.deny_spike.within
     row = (spike_id, agent, alerter.policy_version.policy, tx.now, denials[0][0], until)
-    tx.execute_many("INSERT INTO spike_periods VALUES (?, ?, ?, ?, ?, ?)", [row])
+    tx.insert("spike_periods", [row])
     tools, reasons = _top(name for _, name, _ in denials), _top(reason for _, _, reason in denials)
     who = f"`{agent}`" if agent else "An unnamed or unlisted agent"
     within = format_duration(alerter.settings.deny_spike.within)

@@ -102,10 +102,10 @@ def _index(store: Store, start: int, span: int) -> int:
         reached = _seq_after(tx.rows(_LAST_SPAN)[0][0])
         if reached != start:
             return reached
-        tx.execute_many("INSERT INTO spans VALUES (?, ?, ?)", [(span, *_times(found))])
-        tx.execute_many("INSERT INTO span_terms VALUES (?, ?) ON CONFLICT DO NOTHING", terms)
+        tx.insert("spans", [(span, *_times(found))])
+        tx.insert("span_terms", terms, "ON CONFLICT DO NOTHING")
         add = "ON CONFLICT (kind, start, name) DO UPDATE SET count = tallies.count + excluded.count"
-        tx.execute_many(f"INSERT INTO tallies VALUES (?, ?, ?, ?) {add}", counts)
+        tx.insert("tallies", counts, add)
         return _seq_after(span)
 
     return store.write(save)

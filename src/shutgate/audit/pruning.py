@@ -125,7 +125,7 @@ def _move_start(
         if tx.rows("SELECT coalesce(max(seq), 0) FROM anchors") != [(chains.end_of(anchors),)]:
             raise StoreError(f"Another `prune` has just run, so this one removed nothing. Delete {path}.")
         tx.execute("DELETE FROM anchors")
-        tx.execute_many("INSERT INTO anchors VALUES (?, ?, ?)", rows)
+        tx.insert("anchors", rows)
         records.note(tx, policy_version, "prune", detail=detail, by=by, **fields)
 
     store.write(move, durable=True)

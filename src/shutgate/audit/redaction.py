@@ -96,7 +96,9 @@ def _redacting_condition(match: GrantMatch, name: str, value: Json) -> Condition
     condition, auto = compiled.conditions[name], compiled.auto.get(name)
     if match.decision.reason != "policy_ok" and not condition.check(value, compiled.context_of(name, match.context)):
         return Condition(_redacting_any_value(condition) + _redacting_any_value(auto))
-    if outcome == "allow" and auto:
+    if auto is None:
+        return condition
+    if outcome == "allow":
         return Condition(condition.constraints + auto.constraints)
     return Condition(condition.constraints + _redacting_any_value(auto))
 

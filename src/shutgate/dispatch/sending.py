@@ -63,7 +63,8 @@ async def _attempt(send: ModelCall) -> Reply:
     await send.authorize()
     if send.decision.outcome != "allow":
         return _refused(send, send.decision, send.decision.reason, 402 if send.lacks_money else 403)
-    exchange = new_exchange(NetworkSettings(send.plan.secrets.proxy_url, send.plan.provider.ca))
+    plan = send.plan
+    exchange = new_exchange(NetworkSettings(plan.secrets.proxy_url, plan.provider.ca))
     reply, ending = None, None
     try:
         reply, ending = await _exchange(send, exchange)

@@ -84,16 +84,15 @@ class BudgetReservation:
         leases.drop(self.id)
         hold = self.hold
         if hold:
-            await self._decision_point.note_from(blocking, lambda tx: holds.release(tx, hold, "released"))
+            await self._decision_point.anote(lambda tx: holds.release(tx, hold, "released"), blocking)
 
     def _prepare(self) -> PreparedModelCall:
         point = self._decision_point
         return prepare_model_call(self._request, point.current_policy(), point.redactor.key, point.store.now())
 
-    def _price(self, policy: CompiledPolicy, route: str, counts_spend: bool) -> Cost | Decision:
+    def _price(self, policy: CompiledPolicy, route: str, counts_spend: bool, now: float) -> Cost | Decision:
         cost = self._known_cost
         if cost is None:
-            now = self._decision_point.store.now()
             one_call = pricing.plan_unseen(policy, route, self._max_input_tokens, counts_spend, now)
             cost = one_call if isinstance(one_call, Decision) else Cost((one_call.worst_nanousd or 0) * self._job.calls)
         if isinstance(cost, Decision):

@@ -78,6 +78,12 @@ class RunContext:
             header = self._header = RecordHeader(version, self.id, who.agent, who.tenant, who.user, verified)
         return header
 
+    def __copy__(self) -> "RunContext":
+        """`copy` would otherwise go through pickle's protocol, which takes several times as long."""
+        other = object.__new__(RunContext)
+        other.__dict__ = self.__dict__.copy()
+        return other
+
     def in_run(self, run_id: str, is_named: bool) -> "RunContext":
         """The same caller, with the same restrictions, in another run."""
         other = copy(self)

@@ -144,11 +144,9 @@ class Conversation:
     def _add_under_random_id(self, tx: Transaction, provider_id: str | None, item: ReplyItem) -> str:
         if provider_id is not None and len(provider_id) > MAX_PROVIDER_ID_CHARACTERS:
             provider_id = None
-        item = replace(item, is_random=True, provider_id=provider_id)
-        while True:
-            random_id = new_call_id(provider_id)
-            if reply_items.add(tx, self._key(random_id), item):
-                return random_id
+        random_id = new_call_id(provider_id)
+        reply_items.add_random(tx, self._key(random_id), replace(item, is_random=True, provider_id=provider_id))
+        return random_id
 
     def _add_other_item(self, tx: Transaction, item_id: str, item: ReplyItem) -> None:
         """A compaction takes the place of earlier calls, so it keeps their run.

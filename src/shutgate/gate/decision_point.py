@@ -5,7 +5,8 @@ import time
 import weakref
 from collections.abc import Callable
 from contextlib import suppress
-from typing import Unpack
+from functools import partial
+from typing import Any, Unpack
 
 from shutgate.alerts import warn
 from shutgate.alerts.spikes import Spikes
@@ -189,18 +190,15 @@ class DecisionPoint:
         except StoreError as failure:
             self.unavailable(failure)
 
-    async def anote(self, work: Work) -> None:
+    async def anote(self, work: Work, blocking: bool = False) -> None:
+        """With `blocking` this never suspends, for code that serves callers with and without an event loop."""
+        if blocking:
+            return self.note(work)
         try:
             await self.store.awrite(work, keep=True)
         except StoreError as failure:
             self.unavailable(failure)
-
-    async def note_from(self, blocking: bool, work: Work) -> None:
-        """For code that serves callers with and without an event loop. With `blocking`, this never suspends."""
-        if blocking:
-            self.note(work)
-        else:
-            await self.anote(work)
+        return None
 
     def unavailable(self, error: Exception) -> Decision:
         """The refusal for a call that could not be recorded. The cause goes to the operator, not to the caller."""
@@ -208,6 +206,13 @@ class DecisionPoint:
             self._warned = time.monotonic()
             warn(f"Records cannot be written. {error if isinstance(error, StoreError) else type(error).__name__}")
         return deny("audit_unavailable", "The call could not be recorded, so it was not made; try again later.")
+
+    def uncommitted(self, error: BaseException, handover: Handover[Any]) -> Decision:
+        """The refusal for a decision whose commit has raised. A cancellation or an interrupt is raised again."""
+        if isinstance(error, Exception):  # nothing was recorded, so nothing may happen
+            return self.unavailable(error)
+        handover.abandon()
+        raise error
 
     def observe(self, event: DecisionEvent) -> None:
         for observer in self.observers:
@@ -220,11 +225,8 @@ class DecisionPoint:
         handover = self._handover(prepared, logged)
         try:
             call = self.store.write(handover.work, prepared.must_sync)
-        except Exception as error:  # nothing was recorded, so nothing may happen
-            call = ToolCall(prepared, logged.name, ToolOutcome(self.unavailable(error)))
-        except BaseException:
-            handover.abandon()
-            raise
+        except BaseException as error:
+            call = ToolCall(prepared, logged.name, ToolOutcome(self.uncommitted(error, handover)))
         if self.observers:
             self.observe(DecisionEvent(True, call.name, prepared.header, call.decision, started))
         return call
@@ -244,17 +246,14 @@ class DecisionPoint:
         handover = self._handover(prepared, logged)
         try:
             call = await self.store.awrite(handover.work, prepared.must_sync)
-        except Exception as error:  # nothing was recorded, so nothing may happen
-            call = ToolCall(prepared, logged.name, ToolOutcome(self.unavailable(error)))
-        except BaseException:
-            handover.abandon()
-            raise
+        except BaseException as error:
+            call = ToolCall(prepared, logged.name, ToolOutcome(self.uncommitted(error, handover)))
         if self.observers:
             self.observe(DecisionEvent(True, call.name, prepared.header, call.decision, started))
         return call
 
     def _handover(self, prepared: PreparedCall, logged: LoggedCall) -> Handover[ToolCall]:
-        return Handover(lambda tx: commit_tool_call(tx, prepared, logged, self.spikes), self.give_back)
+        return Handover(partial(commit_tool_call, prepared, logged, self.spikes), self.give_back)
 
     def _finishing(self, call: OpenCall, result: CallResult) -> Work:
         digests = open_calls.digest_result(call, result, self.redactor.key)
@@ -284,7 +283,7 @@ class DecisionPoint:
 
 
 def _is_waiting(call: ToolCall, deadline: float) -> bool:
-    return call.decision.outcome == "approval_required" and not call.outcome.proceeds and time.monotonic() < deadline
+    return not call.outcome.proceeds and call.decision.outcome == "approval_required" and time.monotonic() < deadline
 
 
 def _pause_seconds(deadline: float) -> float:

@@ -36,7 +36,7 @@ async def authorize_model_call(
         started = decision_point.store.now()
         active_policy = decision_point.current_policy() if blocking else await decision_point.acurrent_policy()
         if prepared is None or prepared.active_policy is not active_policy:
-            prepared = await _prepare(decision_point, request, active_policy, blocking)
+            prepared = await _prepare(decision_point, request, active_policy, started, blocking)
         may_wait = time.monotonic() - waiting_since < _longest_wait(prepared)
         call = await _commit(decision_point, prepared, api, may_wait, blocking, undo)
         if not (may_wait and call.outcome.would_fit):
@@ -48,9 +48,9 @@ async def authorize_model_call(
 
 
 async def _prepare(
-    decision_point: DecisionPoint, request: RouteRequest, active_policy: ActivePolicy, blocking: bool
+    decision_point: DecisionPoint, request: RouteRequest, active_policy: ActivePolicy, now: float, blocking: bool
 ) -> PreparedModelCall:
-    digest, now = decision_point.redactor.key, decision_point.store.now()
+    digest = decision_point.redactor.key
     if request.large and not blocking:
         import asyncio
 
@@ -92,11 +92,8 @@ async def _commit(
     durable = isinstance(prepared.cost, Cost)  # a send is synced to disk before it leaves
     try:
         return store.write(handover.work, durable) if blocking else await store.awrite(handover.work, durable)
-    except Exception as error:  # nothing was recorded, so nothing may happen
-        return DecidedModelCall(prepared, name, ModelOutcome(decision_point.unavailable(error)))
-    except BaseException:
-        handover.abandon()
-        raise
+    except BaseException as error:
+        return DecidedModelCall(prepared, name, ModelOutcome(decision_point.uncommitted(error, handover)))
 
 
 async def _sleep(seconds: float, blocking: bool) -> None:

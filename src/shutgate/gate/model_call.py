@@ -36,6 +36,8 @@ class ModelCall:
     With `blocking`, its coroutines never suspend, so one path serves callers with and without an event loop.
     """
 
+    decided: DecidedModelCall  # set by `authorize`
+
     def __init__(
         self,
         decision_point: DecisionPoint,
@@ -64,16 +66,10 @@ class ModelCall:
         self._problem = problem
         self._batch_line = batch_line
         self._large = large
-        self._decided: DecidedModelCall | None = None
         self._allowed_at = 0.0
         self._shrunk_to: int | None = None
         self._releasable: list[Reserved] = []  # what this attempt and an earlier one give back if the call fails
         self._settled = threading.Lock()  # taken, and never released, by whoever settles the call
-
-    @property
-    def decided(self) -> DecidedModelCall:
-        assert self._decided is not None, "The call has not been authorized."
-        return self._decided
 
     @property
     def decision(self) -> Decision:
@@ -106,7 +102,7 @@ class ModelCall:
             id=self.id,
             asked=self.request.route,
             # A method of this object would make a cycle, which keeps the body in memory until the next collection.
-            price=partial(_price, self.decision_point, self.request, item_ids, store.now()),
+            price=partial(_price, self.decision_point, self.request, item_ids),
             problem=self._problem,
             standby_reason=self.standby_reason,
             attempt=self.attempt,
@@ -114,14 +110,14 @@ class ModelCall:
             large=self._large or reads_remote_store,
         )
         api = self.request.api.name
-        self._decided = await authorize_model_call(self.decision_point, request, self.blocking, self._undo, api)
+        self.decided = await authorize_model_call(self.decision_point, request, self.blocking, self._undo, api)
         self._allowed_at = time.monotonic()
-        outcome = self._decided.outcome
+        outcome = self.decided.outcome
         self._releasable += [each for each in outcome.reserved if each.release_on_error and each.measure != "usd"]
         if outcome.hold:
             leases.keep(store, outcome.hold, owner=self)
         elif outcome.decision.outcome != "allow" and self._releasable:  # the standby of a failed attempt is refused
-            await self.decision_point.note_from(self.blocking, partial(give_back, reserved=self._releasable))
+            await self.decision_point.anote(partial(give_back, reserved=self._releasable), self.blocking)
 
     async def shrink(self, reported: TokenCounts) -> None:
         """Frees what the send can no longer cost, now that the provider has reported its input."""
@@ -131,7 +127,7 @@ class ModelCall:
             return
         if hold.amount - worst >= _LEAST_WORTH_FREEING_NANOUSD:
             self._shrunk_to = worst
-            await self.decision_point.note_from(self.blocking, partial(shrink_hold, call=decided, nanousd=worst))
+            await self.decision_point.anote(partial(shrink_hold, call=decided, nanousd=worst), self.blocking)
 
     async def settle(self, ending: Ending, is_last_attempt: bool = True) -> None:
         """Only the first call counts. If the result cannot be recorded, the hold lapses and is charged in full."""
@@ -152,7 +148,7 @@ class ModelCall:
             was_shrunk=self._shrunk_to is not None,
             item_tokens=self._item_tokens(ending) if decided.outcome.hold else None,
         )
-        await self.decision_point.note_from(self.blocking, work)
+        await self.decision_point.anote(work, self.blocking)
 
     def is_retried_after(self, ending: Ending, fallback: StandbyReason | None) -> bool:
         """Whether another attempt may follow: on the standby, or by a batch that sends its line again."""
@@ -198,10 +194,10 @@ def _price(
     decision_point: DecisionPoint,
     request: ModelRequest,
     item_ids: set[str],
-    now: float,
     policy: CompiledPolicy,
     route: str,
     counts_spend: bool,
+    now: float,
 ) -> Cost | Decision:
     if item_ids:
         provider = policy.rules.routes[route].provider

@@ -31,8 +31,8 @@ class Cost(Struct, frozen=True):
     priced: PricedRequest | None = None  # exactly what is to be sent. A reservation sends nothing.
 
 
-# Given the policy, a route and whether a bound is needed, says what a call could cost, or why it cannot be made.
-Pricer = Callable[[CompiledPolicy, str, bool], Cost | Decision]
+# Given the policy, a route, whether a bound is needed and the time, says what a call could cost, or why it cannot go.
+Pricer = Callable[[CompiledPolicy, str, bool, float], Cost | Decision]
 
 
 class ReservedCalls(Struct, frozen=True):
@@ -142,7 +142,7 @@ def _priced(call: PreparedModelCall, now: float) -> PreparedModelCall:
     if not policy.defines_route(route):
         return replace(call, route=route)
     needs_bound = request.planned_nanousd is not None or counts_spend(grants + standby_grants, principal)
-    cost = request.price(policy, route, needs_bound)
+    cost = request.price(policy, route, needs_bound, now)
     if isinstance(cost, Decision):
         return replace(call, route=route, cost=cost)
     worst_usd = None if cost.worst_nanousd is None else usd(cost.worst_nanousd)

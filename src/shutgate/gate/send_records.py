@@ -95,7 +95,8 @@ def _record_reservation(tx: Transaction, call: DecidedModelCall) -> Receipt:
 
 
 def destination(call: DecidedModelCall) -> dict[str, Any]:
-    request, route, provider = call.prepared.request, call.priced.route, call.priced.provider
+    request, priced = call.prepared.request, call.priced
+    route, provider = priced.route, priced.provider
     data: dict[str, Any] = {
         "send_id": request.id,
         "provider": route.provider,

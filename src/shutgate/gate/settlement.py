@@ -55,12 +55,12 @@ def cost_of(
     """None if the route has no price."""
     if ending.free:
         return SendCost(0)
-    if call.priced.price_schedule and ending.tokens:
-        return SendCost(call.priced.price_schedule.cost_nanousd(ending.tokens))
-    progress = ending.progress
-    if progress is None and call.priced.worst_nanousd is None:  # it is not metered, so nothing was reserved
-        progress = Progress(call.priced.outgoing.output_tokens or unseen_output(seconds_since_sent))
-    assumed = assumed_nanousd(call.priced, progress)
+    priced, progress = call.priced, ending.progress
+    if priced.price_schedule and ending.tokens:
+        return SendCost(priced.price_schedule.cost_nanousd(ending.tokens))
+    if progress is None and priced.worst_nanousd is None:  # it is not metered, so nothing was reserved
+        progress = Progress(priced.outgoing.output_tokens or unseen_output(seconds_since_sent))
+    assumed = assumed_nanousd(priced, progress)
     if assumed is None:
         return None
     if ending.progress is None and shrunk_to is not None:
@@ -91,7 +91,7 @@ def settle_send(
     """`released` is what the call gives back to limits because it failed. `item_tokens` sizes the reply's parts."""
     if was_shrunk:
         call = _as_now_held(tx, call)
-    request, hold, provider = call.prepared.request, call.outcome.hold, call.priced.route.provider
+    request, hold = call.prepared.request, call.outcome.hold
     if hold and not tx.draft(Ledger).remove(hold):
         _settle_lapsed(tx, call, ending, cost)
     else:
@@ -101,12 +101,14 @@ def settle_send(
     if hold and cost and cost.nanousd > hold.amount:
         over = f"cost {dollars(cost.nanousd)}, more than the {dollars(hold.amount)} reserved for it"
         alert_hourly(tx, call, "cost_overrun", f"A call of `{call.name}` {over}. Check the route's caps and fields.")
-    give_back(tx, released)
+    if released:
+        give_back(tx, released)
     if item_tokens:
         item_sizes.remember(tx, item_tokens)
     if request.batch_line and ending.free and not request.batch_line.was_billed:
         batch_lines.unmark(tx, [request.batch_line.key])
     if ending.error == OUT_OF_CREDIT:
+        provider = call.priced.route.provider
         fix = f"Top it up, then correct the balance with `shutgate credit {provider} USD --set`."
         alert_hourly(tx, call, OUT_OF_CREDIT, f"`{provider}` says that the account is out of credit. {fix}")
 

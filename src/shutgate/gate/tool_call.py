@@ -130,7 +130,7 @@ def _logged_arguments(prepared: PreparedCall, match: GrantMatch | None, redactor
     return kept
 
 
-def commit_tool_call(tx: Transaction, prepared: PreparedCall, logged: LoggedCall, spikes: Spikes) -> ToolCall:
+def commit_tool_call(prepared: PreparedCall, logged: LoggedCall, spikes: Spikes, tx: Transaction) -> ToolCall:
     """Decides a call and records the decision. Neither happens without the other."""
     active_policy = prepared.active_policy
     if not active_policy.announced:

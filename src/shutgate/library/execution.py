@@ -11,6 +11,7 @@ from shutgate.policy.decision import refusal
 
 T = TypeVar("T")
 
+_GENERATORS = (GeneratorType, AsyncGeneratorType)
 _UNAWAITED = "This tool returned a coroutine. Use `await run.acall(...)`, or make the tool itself an `async def`."
 
 
@@ -54,7 +55,7 @@ class ToolExecution:
             result.close()
             raise TypeError(_UNAWAITED)
         is_future = hasattr(type(result), "add_done_callback")
-        if is_future or isinstance(result, GeneratorType | AsyncGeneratorType):
+        if is_future or isinstance(result, _GENERATORS):
             self.leave_unfinished()
         self._value = result
         return result

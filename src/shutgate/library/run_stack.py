@@ -9,7 +9,9 @@ import threading
 from collections.abc import Callable
 from contextvars import Context, ContextVar
 from types import FrameType
-from typing import Any, Generic, NamedTuple, TypeVar
+from typing import Any, Generic, TypeVar
+
+from msgspec import Struct
 
 from shutgate.gate.tool_call import ToolCall
 from shutgate.library import generators, task_factory
@@ -45,7 +47,7 @@ class RunBlock(Generic[R]):
         return not self.ended and self._claim.acquire(blocking=False)
 
 
-class _Position(NamedTuple):
+class _Position(Struct, frozen=True):
     block: RunBlock[Any] | None = None
     in_generators: tuple[RunBlock[Any], ...] = ()  # blocks that generators have opened in this context
 
@@ -102,7 +104,7 @@ class RunStack(Generic[R]):
         if generator is None:
             position = self._position.get()
             if position.block is block:
-                self._position.set(position._replace(block=replaced))
+                self._position.set(_Position(replaced, position.in_generators))
         elif self._by_generator.get(generator) is block:
             if replaced is None or replaced.ended:
                 del self._by_generator[generator]

@@ -11,6 +11,7 @@ from shutgate.gate.decision_point import DecisionPoint
 from shutgate.text import did_you_mean
 
 _Parameter = inspect.Parameter
+_ARGUMENT_TYPES = (dict, Mapping, type(None))  # `dict` is much quicker to test for than `Mapping`
 _known_defaults: WeakKeyDictionary[object, dict[str, Any]] = WeakKeyDictionary()
 
 
@@ -76,7 +77,7 @@ def bind_arguments(
     A decorated function is judged as its decorator would judge it. Another function's defaults may be clients or
     secrets, so only those that a grant has a condition on are judged.
     """
-    if function is None or type(tool) is not str or not isinstance(args, Mapping | None):
+    if function is None or type(tool) is not str or not isinstance(args, _ARGUMENT_TYPES):
         return BoundArguments(args)
     decorated = decorated_tool(function)
     if decorated and decorated.tool == tool:
@@ -94,9 +95,10 @@ def bind_arguments(
 
 def _defaults(function: Any) -> dict[str, Any]:
     key = getattr(function, "__func__", function)
-    with suppress(KeyError, TypeError):
+    try:
         return _known_defaults[key]
-    defaults = {}
+    except (KeyError, TypeError):
+        defaults = {}
     with suppress(TypeError, ValueError):  # a builtin has no signature, and not everything can be a weak key
         parameters = inspect.signature(function).parameters.values()
         defaults = {p.name: p.default for p in parameters if p.default is not p.empty and p.default is not None}

@@ -135,6 +135,10 @@ def objects_in(value: Json) -> list[dict[str, Json]]:
     return [value] if type(value) is dict else []
 
 
+def are_objects(values: list[Json]) -> bool:
+    return set(map(type, values)) <= {dict}
+
+
 def nested(value: Json, *names: str) -> Json:
     """The value at a path of fields, or None if there is none."""
     for name in names:

@@ -7,6 +7,7 @@ from shutgate.llm.findings import (
     RequestFindings,
     RequestRefused,
     ToolKind,
+    are_objects,
     names,
     nested,
     objects_in,
@@ -31,6 +32,9 @@ _HIDDEN_INPUT_FIELDS = names("conversation mcp_servers previous_response_id prom
 # These have the provider run tools that it bills by the use or by the hour.
 _FEE_FIELDS = names("container plugins search_parameters web_search_options")
 _COSTLY_FIELDS = _REPRICING_FIELDS | _HIDDEN_INPUT_FIELDS | _FEE_FIELDS
+# In a part of a conversation, these may declare tools.
+_TOOL_HOLDING_FIELDS = names("add definition replace tool tool_changes tools")
+_CONTAINERS = (list, dict)
 
 
 def inspect_request(api: ModelApi, body: dict[str, Json], findings: RequestFindings) -> None:
@@ -39,7 +43,8 @@ def inspect_request(api: ModelApi, body: dict[str, Json], findings: RequestFindi
     if body.get("tools") is not None:
         _inspect_tools(api, body["tools"], findings, pinned="tools" in findings.route.set_fields)
     for name in (api.prompt_field, "system", "instructions"):
-        _inspect_content(api, body.get(name), findings)
+        if name in body:
+            _inspect_content(api, body[name], findings)
 
 
 def _inspect_fields(api: ModelApi, body: dict[str, Json], findings: RequestFindings) -> None:
@@ -71,7 +76,7 @@ def _inspect_fields(api: ModelApi, body: dict[str, Json], findings: RequestFindi
 
 
 def _inspect_tools(api: ModelApi, tools: Json, findings: RequestFindings, pinned: bool = False) -> None:
-    if type(tools) is not list or any(type(tool) is not dict for tool in tools):
+    if type(tools) is not list or not are_objects(tools):
         raise RequestRefused("invalid_request", "`tools` must be a list of objects.")
     if tools:
         findings.added_tokens += TOOL_USE_TOKENS
@@ -103,9 +108,11 @@ def _inspect_content(api: ModelApi, content: Json, findings: RequestFindings) ->
             api.inspect_part(part, findings)
         else:
             findings.add_unknown_content()
-        _inspect_inline_tools(api, part, findings)
-        for inner in (part.get("content"), part.get("output"), nested(part, "source", "content")):
-            if type(inner) in (list, dict):
+        if not _TOOL_HOLDING_FIELDS.isdisjoint(part):
+            _inspect_inline_tools(api, part, findings)
+        of_source = nested(part, "source", "content") if "source" in part else None
+        for inner in (part.get("content"), part.get("output"), of_source):
+            if type(inner) in _CONTAINERS:
                 _inspect_content(api, inner, findings)
 
 
@@ -116,6 +123,6 @@ def _inspect_inline_tools(api: ModelApi, holder: dict[str, Json], findings: Requ
             _inspect_tools(api, value, findings)
         elif name == "definition" and type(value) is dict:
             _inspect_tools(api, [value], findings)
-        elif name in ("tools", "tool", "tool_changes", "add", "replace"):
+        elif name != "definition" and name in _TOOL_HOLDING_FIELDS:
             for inner in objects_in(value):
                 _inspect_inline_tools(api, inner, findings)

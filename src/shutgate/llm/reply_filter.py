@@ -5,6 +5,7 @@ import os
 from abc import ABC, abstractmethod
 
 from shutgate.known_items import ItemKind
+from shutgate.llm.findings import are_objects
 from shutgate.llm.tool_format import ToolName
 from shutgate.policy.values import Arguments, Json, encode_json, json_fault, parse_json
 from shutgate.text import mention
@@ -16,6 +17,7 @@ MAX_HELD_BYTES = 32 * 2**20  # of one stream
 REPORT_FIELD = "shutgate"
 REFUSAL_ID_PREFIX = "msg_shutgate_"
 _TEXT_COPIES, _WIDE_TEXT_COPIES, _VALUE_BYTES = 5, 14, 160  # for estimates of memory
+_NOT_PUNCTUATION = bytes(set(range(256)) - set(b",:[{"))
 
 COPIES_DISAGREE = "The provider gave this call more than once, and the copies disagree."
 UNFINISHED = "The reply was not finished, so none of its calls is released."
@@ -154,7 +156,7 @@ def estimate_memory(text: bytes) -> int:
     Punctuation counts inside strings too, since a call's arguments are JSON inside a string.
     """
     is_wide = not text.isascii() or b"\\u" in text  # Python may then keep four bytes for each character
-    values = 1 + sum(text.count(mark) for mark in b",:[{")
+    values = 1 + len(text.translate(None, _NOT_PUNCTUATION))
     return len(text) * (_WIDE_TEXT_COPIES if is_wide else _TEXT_COPIES) + values * _VALUE_BYTES
 
 
@@ -176,7 +178,7 @@ def as_objects(value: Json, what: str) -> list[dict[str, Json]]:
     """A list of objects, which may be absent."""
     if value is None:
         return []
-    if type(value) is not list or any(type(each) is not dict for each in value):
+    if type(value) is not list or not are_objects(value):
         raise UnreadableReply(f"The reply's `{what}` is not a list of objects.")
     return value
 

@@ -23,7 +23,7 @@ def copy_arguments(args: object) -> tuple[dict[str, Any], Arguments]:
     """Returns a private copy in the caller's own types, and that same copy as JSON values."""
     if args is None:
         return {}, {}
-    if not isinstance(args, Mapping):
+    if type(args) is not dict and not isinstance(args, Mapping):
         raise BadArguments("The arguments must be an object of names and values.")
     copier = _Copier()
     copied: dict[str, Any] = {}
@@ -54,13 +54,13 @@ class _Copier:
         bytes_left = self._bytes_left
         self._in_private_copy = False
         try:
-            as_json = self._to_json(value, depth=1)
+            as_json = self._to_json(value, 1)
         except _NotPlainJson:
             # The JSON form is made from the copy, so that later changes to the caller's object affect neither.
             self._bytes_left = bytes_left
             self._in_private_copy = True
             copied = deepcopy(value)
-            return copied, self._to_json(copied, depth=1)
+            return copied, self._to_json(copied, 1)
         return as_json, as_json
 
     def check_key(self, key: object) -> str:
@@ -73,13 +73,12 @@ class _Copier:
 
     def _to_json(self, value: Any, depth: int) -> Json:
         kind = type(value)
-        self._bytes_left -= _BYTES_PER_VALUE
-        if kind is str:
-            self._bytes_left -= len(value)
+        self._bytes_left -= _BYTES_PER_VALUE + (len(value) if kind is str else 0)
         if self._bytes_left < 0:
             raise UnsupportedValue(f"takes the call past the limit of {MAX_BYTES >> 20} MiB")
         if kind is str:
-            _check_text(value)
+            if not value.isascii():
+                _check_text(value)
             return value
         if kind is int or kind is float or kind is Decimal:
             _check_number(value)
@@ -99,11 +98,10 @@ class _Copier:
 
 
 def _check_text(text: str) -> None:
-    if not text.isascii():
-        try:
-            text.encode()
-        except UnicodeEncodeError:
-            raise UnsupportedValue("holds text that is not valid Unicode") from None
+    try:
+        text.encode()
+    except UnicodeEncodeError:
+        raise UnsupportedValue("holds text that is not valid Unicode") from None
 
 
 def _check_number(number: int | float | Decimal) -> None:

@@ -7,7 +7,6 @@ import re
 import stat
 import unicodedata
 from collections.abc import Iterable, Iterator, Mapping
-from dataclasses import dataclass, field
 from itertools import islice
 from typing import Any, Self
 
@@ -64,14 +63,13 @@ class ResolvedPath(Struct, frozen=True):
     entries: frozenset[str]  # the same, except for a link at the very end, which a delete or a rename does not follow
 
 
-@dataclass
-class _CallState:
+class _CallState(Struct):
     """What is shared by the resolvers of one call, whatever their working folders."""
 
     names_left: int = MAX_NAMES_PER_CALL
     files_left: int = MAX_FILES_PER_CALL
     own_files: tuple[list[tuple[int, int] | None], frozenset[str]] | None = None
-    spellings: dict[str, dict[str, list[str]]] = field(default_factory=dict)  # of a folder's names, by normal form
+    spellings: dict[str, dict[str, list[str]]] = {}  # of a folder's names, by normal form
 
 
 class PathResolver:

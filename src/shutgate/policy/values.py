@@ -80,7 +80,7 @@ def format_number(number: int | float | Decimal) -> str:
 
 def canonical(value: Json) -> bytes:
     """JSON that is the same exactly for equal values of the same JSON type."""
-    return _encode_sorted(_with_canonical_numbers(value))
+    return _encode_sorted(value if type(value) is str else _with_canonical_numbers(value))
 
 
 def _with_canonical_numbers(value: Json) -> Json:

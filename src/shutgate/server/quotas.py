@@ -3,7 +3,7 @@
 import asyncio
 import math
 import time
-from collections import Counter, deque
+from collections import defaultdict, deque
 from contextvars import ContextVar
 
 from shutgate.caches import remember
@@ -114,15 +114,16 @@ class MemoryBudget:
 
     def __init__(self, max_bytes: int) -> None:
         self._max_bytes = max_bytes
+        self._agent_max_bytes = int(max_bytes * AGENT_MEMORY_SHARE)
         self._total_bytes = 0
-        self._bytes_by_agent: Counter[str] = Counter()
+        self._bytes_by_agent: defaultdict[str, int] = defaultdict(int)
 
     def check(self, agent: str, more_bytes: int) -> None:
         """Raises Throttled unless the agent may take this much more."""
         agent_bytes = self._bytes_by_agent[agent] + more_bytes
-        agent_max_bytes = int(self._max_bytes * AGENT_MEMORY_SHARE)
-        if agent_bytes > agent_max_bytes:
-            message = f"This agent's requests in flight would take more than its {agent_max_bytes >> 20} MiB of memory."
+        if agent_bytes > self._agent_max_bytes:
+            most = self._agent_max_bytes >> 20
+            message = f"This agent's requests in flight would take more than its {most} MiB of memory."
         elif agent_bytes > ASSURED_BYTES and self._total_bytes + more_bytes > self._max_bytes:
             message = (
                 f"The requests in flight would take more than the gateway's {self._max_bytes >> 20} MiB of memory."

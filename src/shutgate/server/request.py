@@ -14,6 +14,7 @@ MAX_CALL_BYTES = 8 * 2**20  # Of a tool call.
 MAX_CALL_VALUES = 100_000
 MAX_WIDE_BYTES = 12 * 2**20  # A context window of a million tokens holds about half of this.
 
+_FEW_VALUES, _FEW_BYTES = 200, 4096
 _LARGE_WORK_SECONDS = 0.01
 _READ_AHEAD_BYTES = 384 * 2**10  # The most of a body that a connection reads before it is asked to.
 
@@ -67,8 +68,7 @@ class Request:
         self.body_bytes = 0  # It is known once the body has been read.
         self.is_large = False  # Whether work on the parsed body belongs on another thread.
         self.head_bytes = len(self.path) + len(exchange.query) + sum(map(len, chain(*exchange.headers)))
-        self._pacer = pacer
-        self._had_turn = False
+        self._pacer = self._shared_pacer = pacer
         self._memory: MemoryCharge | None = None
         self._fixed_bytes = _REQUEST_MEMORY_BYTES + 2 * self.head_bytes
 
@@ -95,10 +95,10 @@ class Request:
         current_caller.set((quota, tenant))
         quota.check_refusals(tenant)
         self._memory = MemoryCharge(quota.memory, quota.agent)
-        self._reserve(min(self._declared_bytes(), _READ_AHEAD_BYTES))
+        self._reserve(min(2 * self._declared_bytes(), _READ_AHEAD_BYTES))
         self.exchange.connection.mark_admitted()
         self._pacer = quota.pacer
-        await self._take_first_turn()
+        await self._pacer.take_turn(_REQUEST_WORK_SECONDS)
         quota.check_refusals(tenant)  # The requests ahead of this one may have been refused meanwhile.
 
     def set_memory(self, memory_bytes: int) -> None:
@@ -114,11 +114,6 @@ class Request:
         """Tells the quota that the request is about to hold this much. Raises Throttled if there is no room."""
         if self._memory:
             self._memory.grow_to(self._fixed_bytes + memory_bytes)
-
-    async def _take_first_turn(self) -> None:
-        if not self._had_turn:
-            self._had_turn = True
-            await self._pacer.take_turn(_REQUEST_WORK_SECONDS)
 
     def _declared_bytes(self) -> int:
         if b"transfer-encoding" in self.headers:
@@ -138,11 +133,14 @@ class Request:
         except ValueError as error:
             raise NotJson(body, json_fault(error)) from None
         del body
-        size = size_of_parsed(value, self.body_bytes)
+        if size.values > _FEW_VALUES or self.body_bytes > _FEW_BYTES:  # or the bound is close enough
+            size = size_of_parsed(value, self.body_bytes)
         self._reserve(size.memory_bytes)
-        self.is_large = size.checking_seconds > _LARGE_WORK_SECONDS
-        digesting_seconds = self.body_bytes * _CALL_SECONDS_PER_BYTE if is_tool_call else 0
-        await self._pacer.take_turn(size.checking_seconds + digesting_seconds)
+        work_seconds = size.checking_seconds
+        self.is_large = work_seconds > _LARGE_WORK_SECONDS
+        if is_tool_call:
+            work_seconds += self.body_bytes * _CALL_SECONDS_PER_BYTE
+        await self._pacer.take_turn(work_seconds)
         return value
 
     async def _scan(self, body: bytes, max_values: int) -> JsonSize:
@@ -182,7 +180,8 @@ class Request:
         self._reserve(2 * body_bytes)
 
     async def respond(self, status: int, body: bytes = b"", headers: Headers = ()) -> None:
-        await self._take_first_turn()
+        if self._pacer is self._shared_pacer:  # An admitted request has had its turn.
+            await self._pacer.take_turn(_REQUEST_WORK_SECONDS)
         await self.exchange.respond(status, headers, body)
 
     async def respond_json(self, status: int, value: Any, headers: Headers = ()) -> None:

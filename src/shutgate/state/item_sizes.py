@@ -13,7 +13,7 @@ def remember(tx: Transaction, tokens_by_key: Mapping[bytes, int]) -> None:
     larger = "CASE WHEN excluded.tokens > item_sizes.tokens THEN excluded.tokens ELSE item_sizes.tokens END"
     upsert = f"ON CONFLICT (key) DO UPDATE SET expires = excluded.expires, tokens = {larger}"
     rows = [(key, tx.now + _KEPT_SECONDS, tokens) for key, tokens in tokens_by_key.items()]
-    tx.execute_many(f"INSERT INTO item_sizes VALUES (?, ?, ?) {upsert}", rows)
+    tx.insert("item_sizes", rows, upsert)
 
 
 def find(store: Store, keys: Sequence[bytes]) -> dict[bytes, int]:

@@ -53,6 +53,4 @@ def take(
 
 
 def _store(tx: Transaction, keys: Sequence[bytes], labels: list[HeldLabel]) -> None:
-    rows = [(key, label.name, label.source, label.since) for key in keys for label in labels]
-    if rows:
-        tx.execute_many("INSERT INTO labels VALUES (?, ?, ?, ?)", rows)
+    tx.insert("labels", [(key, label.name, label.source, label.since) for key in keys for label in labels])

@@ -94,7 +94,7 @@ def keep(tx: Transaction, key: bytes, call: OpenCall) -> None:
     """Stores a call under a digest of its id, for `take`. A result that comes after a day is not recorded."""
     update = "ON CONFLICT (key) DO UPDATE SET expires = excluded.expires, body = excluded.body"
     row = (key, tx.now + _KEPT_SECONDS, msgspec.json.encode(call).decode())
-    tx.execute_many(f"INSERT INTO open_calls VALUES (?, ?, ?) {update}", [row])
+    tx.insert_at_commit("open_calls", row, update)
 
 
 def take(tx: Transaction, key: bytes) -> OpenCall | None:

@@ -53,8 +53,16 @@ def find(query: Read, keys: Sequence[bytes]) -> dict[bytes, FoundItem]:
 def add(tx: Transaction, key: bytes, item: ReplyItem) -> bool:
     """Stores the item, unless its key is taken. Returns whether it did."""
     tx.lock(key)
-    row = (key, tx.now + _KEPT_SECONDS, msgspec.json.encode(item).decode())
-    return tx.execute("INSERT INTO reply_items VALUES (?, ?, ?) ON CONFLICT DO NOTHING", row) == 1
+    return tx.execute("INSERT INTO reply_items VALUES (?, ?, ?) ON CONFLICT DO NOTHING", _row(tx, key, item)) == 1
+
+
+def add_random(tx: Transaction, key: bytes, item: ReplyItem) -> None:
+    """For the key of a random id. In the unlikely case that it is taken, the transaction fails."""
+    tx.insert_at_commit("reply_items", _row(tx, key, item))
+
+
+def _row(tx: Transaction, key: bytes, item: ReplyItem) -> tuple[bytes, float, str]:
+    return key, tx.now + _KEPT_SECONDS, msgspec.json.encode(item).decode()
 
 
 def overwrite(tx: Transaction, key: bytes, item: ReplyItem) -> None:

@@ -8,7 +8,7 @@ _RESUMABLE_SECONDS = 3600
 def leave(tx: Transaction, key: bytes, approval_id: str | None) -> None:
     update = "ON CONFLICT (key) DO UPDATE SET expires = excluded.expires, approval_id = excluded.approval_id"
     row = (key, tx.now + _RESUMABLE_SECONDS, approval_id)
-    tx.execute_many(f"INSERT INTO resumptions VALUES (?, ?, ?) {update}", [row])
+    tx.insert("resumptions", [row], update)
 
 
 def take(tx: Transaction, key: bytes) -> tuple[bool, str | None]:

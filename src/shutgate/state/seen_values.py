@@ -130,7 +130,7 @@ def store(tx: Transaction, run_keys: Sequence[bytes], batch: SeenBatch) -> None:
     """Storing the same digests twice adds nothing."""
     batch_id = blake2b(batch.digests, digest_size=_DIGEST_BYTES).digest()
     rows = [(key, batch.kind, batch_id, tx.now, batch.digests) for key in run_keys]
-    tx.execute_many("INSERT INTO seen_values VALUES (?, ?, ?, ?, ?) ON CONFLICT DO NOTHING", rows)
+    tx.insert("seen_values", rows, "ON CONFLICT DO NOTHING")
 
 
 def store_result(

@@ -55,7 +55,7 @@ def leave(tx: Transaction, ticket: Ticket, door: FrontDoor, earlier: Ticket | No
     body = msgspec.json.encode(ticket).decode()
     row = (ticket.call_key, ticket.id, _DOORS.index(door), tx.now + TTL_SECONDS, body)
     update = "ON CONFLICT (call_key, id) DO UPDATE SET body = excluded.body"
-    tx.execute_many(f"INSERT INTO tickets VALUES (?, ?, ?, ?, ?) {update}", [row])
+    tx.insert("tickets", [row], update)
     return ticket
 
 

@@ -2,6 +2,7 @@
 
 import sys
 import time
+from functools import partial
 from typing import Protocol
 
 MAX_DRIFT_SECONDS = 5.0  # a change up to this size is followed at once
@@ -12,8 +13,7 @@ Jump = tuple[float, float]  # an offset that is not yet believed, and the uptime
 _UPTIME_CLOCK = time.CLOCK_BOOTTIME if sys.platform == "linux" else time.CLOCK_MONOTONIC
 
 
-def uptime() -> float:
-    return time.clock_gettime(_UPTIME_CLOCK)
+uptime = partial(time.clock_gettime, _UPTIME_CLOCK)
 
 
 class JumpFilter:

@@ -1,7 +1,8 @@
 """What SQLite and PostgreSQL must each provide. The rest of the store is written once, on top of this."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from enum import Enum
+from functools import lru_cache
 from typing import Any, Protocol
 
 from msgspec import Struct
@@ -33,6 +34,12 @@ class Durability(Enum):
     DURABLE = 2  # survives a power cut
 
 
+@lru_cache(maxsize=512)
+def insert_statement(table: str, columns: int, rows: int, on_conflict: str) -> str:
+    row = f"({', '.join('?' * columns)})"
+    return f"INSERT INTO {table} VALUES {', '.join([row] * rows)} {on_conflict}"
+
+
 class DatabaseConnection(Protocol):
     """Statements take `?` parameters. Failures are raised as StoreError or WriteConflict."""
 
@@ -42,6 +49,9 @@ class DatabaseConnection(Protocol):
         """Returns the number of rows changed."""
 
     def execute_many(self, sql: str, params: Sequence[Sequence[Any]]) -> None: ...
+
+    def insert(self, table: str, rows: Sequence[Row], on_conflict: str = "") -> None:
+        """`on_conflict` is the statement's last clause, such as `ON CONFLICT DO NOTHING`."""
 
     def prepare(self, durability: Durability) -> None:
         """Is called before each transaction or query. Raises StoreError if a commit might be lost."""
@@ -85,5 +95,6 @@ class Database(Protocol):
     def create_namespace(self, connection: DatabaseConnection) -> None:
         """Makes the place for a new store's tables, if the database needs one."""
 
-    def now(self) -> float:
+    @property
+    def now(self) -> Callable[[], float]:
         """Reads the clock that expiry and limits' windows go by."""

@@ -8,7 +8,6 @@ import os
 import time
 import weakref
 from collections.abc import Iterator, Sequence
-from functools import cache
 from itertools import islice
 from typing import Any
 
@@ -16,13 +15,12 @@ import apsw
 
 from shutgate.store.chain import GENESIS, link
 from shutgate.store.clock import SystemClock
-from shutgate.store.database import DatabaseConnection, Durability, Receipt, Row, StoreState
+from shutgate.store.database import DatabaseConnection, Durability, Receipt, Row, StoreState, insert_statement
 from shutgate.store.errors import NoStore, StoreBusy, StoreError
 
 FILE_NAME = "shutgate.db"
 _BUSY = (apsw.BusyError, apsw.LockedError, apsw.ProtocolError)
-_RECORDS_PER_INSERT = 32  # each statement releases the GIL, and must then wait to have it back
-_INSERT_RECORD = "INSERT INTO records (chain, seq, body, hash) VALUES (0, ?, ?, ?)"
+_ROWS_PER_INSERT = 32  # each statement releases the GIL, and must then wait to have it back
 _SELECT_STATE = """SELECT format, id, epoch, closed, seq, hash FROM state
 LEFT JOIN records ON seq = (SELECT max(seq) FROM records)"""
 _CHECKPOINT_PAGES = 8000  # each checkpoint waits for the disk
@@ -45,6 +43,7 @@ class SQLite:
         self.location = os.path.abspath(folder)
         self.folder: str | None = self.location
         self.clock = SystemClock()
+        self.now = self.clock.now
         self._path = os.path.join(self.location, FILE_NAME)
         if os.path.exists(self._path):
             return
@@ -95,9 +94,6 @@ class SQLite:
 
     def create_namespace(self, connection: DatabaseConnection) -> None:
         """The file holds nothing but the store."""
-
-    def now(self) -> float:
-        return self.clock.now()
 
 
 class SQLiteConnection:
@@ -183,6 +179,11 @@ class SQLiteConnection:
         except apsw.Error as error:
             raise self._translate(error) from None
 
+    def insert(self, table: str, rows: Sequence[Row], on_conflict: str = "") -> None:
+        for start in range(0, len(rows), _ROWS_PER_INSERT):
+            some = rows[start : start + _ROWS_PER_INSERT]
+            self.rows(insert_statement(table, len(some[0]), len(some), on_conflict), sum(some, ()))
+
     def prepare(self, durability: Durability) -> None:
         # SQLite would go on committing to deleted files, where nobody could read the records or set a block.
         try:
@@ -228,14 +229,13 @@ class SQLiteConnection:
 
     def commit(self, records: Sequence[Receipt], epoch: int, moved_epoch: bool) -> None:
         seq, digest = self._chain_end
-        for start in range(0, len(records), _RECORDS_PER_INSERT):
-            values: list[Any] = []
-            for record in records[start : start + _RECORDS_PER_INSERT]:
-                digest = link(seq, digest, record.body)
-                seq += 1
-                record.seq = seq
-                values += seq, record.body.decode(), digest
-            self.rows(_insert_records(len(values) // 3), values)
+        rows = []
+        for record in records:
+            digest = link(seq, digest, record.body)
+            seq += 1
+            record.seq = seq
+            rows.append((seq, 0, record.body.decode(), digest))
+        self.insert("records (seq, chain, body, hash)", rows)
         self.rows("COMMIT")
 
     def settled_seq(self) -> int:
@@ -261,11 +261,6 @@ class SQLiteConnection:
         if isinstance(error, _BUSY):
             return StoreBusy(f"The store {self._path} is locked by another program. Find it and stop it.")
         return StoreError(f"The store {self._path} cannot be used: {error}. Check its disk and permissions.")
-
-
-@cache
-def _insert_records(count: int) -> str:
-    return _INSERT_RECORD + ", (0, ?, ?, ?)" * (count - 1)
 
 
 def _inode(path: bytes) -> int | None:

@@ -1,5 +1,6 @@
 """One transaction, as a piece of work sees it."""
 
+from collections import defaultdict
 from collections.abc import Callable, Sequence
 from typing import Any, Protocol, TypeVar
 
@@ -43,6 +44,14 @@ class Transaction:
     def execute_many(self, sql: str, params: Sequence[Sequence[Any]]) -> None:
         """Runs the statement for each set of parameters. On PostgreSQL it costs no round trip of its own."""
         self._connection.execute_many(sql, params)
+
+    def insert(self, table: str, rows: Sequence[Row], on_conflict: str = "") -> None:
+        """`on_conflict` is the statement's last clause, such as `ON CONFLICT DO NOTHING`."""
+        self._connection.insert(table, rows, on_conflict)
+
+    def insert_at_commit(self, table: str, row: Row, on_conflict: str = "") -> None:
+        """As `insert`, in one statement with the rows of other work. No query of this transaction sees the row."""
+        self.draft(_NewRows).by_statement[table, on_conflict].append(row)
 
     def lock(self, *keys: bytes) -> None:
         """Take a lock before reading anything that is then written back."""
@@ -89,3 +98,13 @@ class Transaction:
         if self._drafts:
             self.save_drafts()
         self._connection.commit(self._records, self._epoch, self._moved_epoch)
+
+
+class _NewRows:
+    def __init__(self, tx: Transaction) -> None:
+        self.by_statement: defaultdict[tuple[str, str], list[Row]] = defaultdict(list)
+        self._tx = tx
+
+    def save(self) -> None:
+        for (table, on_conflict), rows in self.by_statement.items():
+            self._tx.insert(table, rows, on_conflict)

@@ -21,7 +21,10 @@ _cached_names: WeakKeyDictionary[CompiledPolicy, dict[tuple[str, str], str | Non
 
 def coding_agent(user_agent: str | None) -> str | None:
     """The client whose built-in tools a request declares, if it is one that hooks know."""
-    return next((client for start, client in _USER_AGENTS.items() if (user_agent or "").startswith(start)), None)
+    for start, client in _USER_AGENTS.items():
+        if user_agent and user_agent.startswith(start):
+            return client
+    return None
 
 
 class ToolNames:

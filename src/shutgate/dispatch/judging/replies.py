@@ -3,7 +3,6 @@
 import asyncio
 import time
 from collections.abc import Callable
-from copy import copy
 from typing import TypeVar
 
 from msgspec.structs import replace
@@ -150,7 +149,7 @@ class ReplyJudge:
         }
         if call.more_args or call.shown is not None:
             options |= {"more_args": call.more_args, "shown": call.shown, "effects": call.effects}
-        run = copy(self._conversation.run)
+        run = self._conversation.run  # which belongs to this reply alone
         run.wait_seconds = max(0.0, wait_seconds)
         return await self._authorize(run, call.tool, call.args, options)
 

@@ -38,7 +38,7 @@ async def start_judging(
     else:
         request.prepare()
     if request.new_results or request.offers.unrecorded:
-        await decision_point.note_from(send.blocking, request.record)
+        await decision_point.anote(request.record, send.blocking)
 
     # The model call stays in the caller's own run, where its reservations and its route's limits are.
     if request.conversation.labels or request.refusal:
@@ -119,6 +119,8 @@ class _JudgedRequest:
         A reply can hold a result of its own, which a client sends back ahead of the real one.
         """
         awaited = [result for result in history.results if self.conversation.awaits(result)]
+        if not awaited:
+            return []
         counts = Counter(result.call_id for result in awaited)
         results = []
         for result in awaited:

@@ -22,7 +22,7 @@ from shutgate.llm.requests import MAX_REQUEST_BYTES, as_fields
 from shutgate.policy.values import Json
 from shutgate.server.checks import WORKSPACE_HEADER
 from shutgate.server.endpoint import Endpoint
-from shutgate.server.http.exchange import Headers
+from shutgate.server.http.exchange import Headers, HttpExchange
 from shutgate.server.keep_alive import KeepAlive
 from shutgate.server.reply_memory import ReplyMemory
 from shutgate.server.request import EVENTS, JSON, NotJson, Rejection, Request
@@ -82,34 +82,16 @@ class Models(Endpoint):
         request.exchange.on_disconnect(task.cancel)  # A caller who leaves stops the provider's work.
         send = ModelCall(self.worker.decision_point, context, asked, problem=problem, large=request.is_large)
         judge = await start_judging(send, coding_agent(request.header(b"user-agent")), request.is_large)
+        if judge is None:
+            await _send_and_reply(request, body, send, None)
+            return
         assert request.quota is not None
         reply_memory = ReplyMemory(request.quota.memory, request.quota.agent)
-        if judge:
-            judge.count_memory = reply_memory.grow_to
+        judge.count_memory = reply_memory.grow_to
         try:
-            await self._send_and_reply(request, body, send, judge)
+            await _send_and_reply(request, body, send, judge)
         finally:
             reply_memory.set(0)
-
-    async def _send_and_reply(
-        self, request: Request, body: dict[str, Json], send: ModelCall, judge: ReplyJudge | None
-    ) -> None:
-        reply = await dispatch(send)
-        if reply.stream:
-            # A stream can last for minutes, and from here on only the encoded request is kept.
-            body.clear()
-            send.request.body.clear()
-            request.set_memory(request.body_bytes)
-            stream = JudgedStream(reply.stream, judge) if judge else reply.stream
-            await _relay(request, stream, (*EVENTS, *_headers(reply)))
-            return
-        if judge:
-            async with KeepAlive(request.exchange, b" ", (JSON, *_headers(reply))):  # JSON may start with white space
-                reply = await judge.judge_whole(reply)
-        if request.exchange.started:
-            await request.exchange.write(reply.body, is_last=True)
-        else:
-            await request.respond(reply.status, reply.body, (JSON, *_headers(reply)))
 
     async def _load_published_list(self, context: RunContext, name: str, body_bytes: int) -> None:
         """A metered call would load it on the event loop, for a price or for a long request's context window."""
@@ -205,6 +187,28 @@ async def _read_fields(request: Request, max_bytes: int) -> tuple[dict[str, Json
         return {}, error.message
 
 
+async def _send_and_reply(request: Request, body: dict[str, Json], send: ModelCall, judge: ReplyJudge | None) -> None:
+    reply = await dispatch(send)
+    if reply.stream:
+        # A stream can last for minutes, and from here on only the encoded request is kept.
+        body.clear()
+        send.request.body.clear()
+        request.set_memory(request.body_bytes)
+        stream = JudgedStream(reply.stream, judge) if judge else reply.stream
+        await _relay(request.exchange, stream, (*EVENTS, *_headers(reply)))
+        return
+    headers = (JSON, *_headers(reply))
+    if judge:
+        async with KeepAlive(request.exchange, b" ", headers):  # JSON may start with white space
+            reply = await judge.judge_whole(reply)
+        if reply.error:
+            headers = (JSON, *_headers(reply))
+    if request.exchange.started:
+        await request.exchange.write(reply.body, is_last=True)
+    else:
+        await request.respond(reply.status, reply.body, headers)
+
+
 def _standard_path(path: str) -> tuple[str, str | None]:
     """The path under `/v1` that one of Azure's paths stands for, and the deployment, a route, that it names."""
     azure = _AZURE_PATH.fullmatch(path)
@@ -234,13 +238,13 @@ def _in_workspace(context: RunContext, workspace: str | None, permitted: frozens
     return context
 
 
-async def _relay(request: Request, stream: Stream | JudgedStream, headers: Headers) -> None:
+async def _relay(exchange: HttpExchange, stream: Stream | JudgedStream, headers: Headers) -> None:
     is_judged = isinstance(stream, JudgedStream)
     try:
-        await request.exchange.start(200, headers)
-        async with KeepAlive(request.exchange, b": hold\n\n", headers) if is_judged else nullcontext():
+        await exchange.start(200, headers)
+        async with KeepAlive(exchange, b": hold\n\n", headers) if is_judged else nullcontext():
             while chunk := await stream.read():
-                await request.exchange.write(chunk)
-        await request.exchange.write(b"", is_last=True)
+                await exchange.write(chunk)
+        await exchange.write(b"", is_last=True)
     finally:
         await stream.close()

@@ -153,9 +153,9 @@ class Ledger:
         for account in self._accounts.values():
             columns = "balance = excluded.balance, held = excluded.held, funded = excluded.funded"
             upsert = f"ON CONFLICT (provider) DO UPDATE SET {columns}, warned = excluded.warned"
-            tx.execute_many(f"INSERT INTO accounts VALUES (?, ?, ?, ?, ?) {upsert}", [msgspec.structs.astuple(account)])
+            tx.insert("accounts", [msgspec.structs.astuple(account)], upsert)
         if self._added:
             rows = [(h.id, h.run_key, h.process, expires, write_hold(h)) for h, expires in self._added.values()]
-            tx.execute_many("INSERT INTO holds VALUES (?, ?, ?, ?, ?)", rows)
+            tx.insert("holds", rows)
         for hold in self._changed.values():
             tx.execute_many("UPDATE holds SET body = ? WHERE id = ?", [(write_hold(hold), hold.id)])

@@ -179,7 +179,7 @@ def _save(store: Store, start: int, end: int, pieces: list[tuple[int, int]]) -> 
         if reached != start:
             facts.swap(tx, _CURSOR, str(reached))
             return reached
-        tx.execute_many("INSERT INTO traffic VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)", rows)
+        tx.insert("traffic", rows)
         return end
 
     return store.write(save)

@@ -21,7 +21,7 @@ from psycopg.pq.abc import PGresult
 
 from shutgate.store.chain import GENESIS, ChainEnd, link
 from shutgate.store.clock import uptime
-from shutgate.store.database import Durability, Receipt, Row, StoreState
+from shutgate.store.database import Durability, Receipt, Row, StoreState, insert_statement
 from shutgate.store.errors import ConnectionDropped, StoreBusy, StoreError, ValueRejected, WriteConflict
 from shutgate.store.postgres.server import ServerState
 from shutgate.store.postgres.session import PipelineSession, SessionLost, StatementFailed
@@ -124,6 +124,10 @@ class PostgresConnection:
             self._exchange()
         for each in params:
             self._queue(sql, each)
+
+    def insert(self, table: str, rows: Sequence[Row], on_conflict: str = "") -> None:
+        if rows:
+            self.execute_many(insert_statement(table, len(rows[0]), 1, on_conflict), rows)
 
     def prepare(self, durability: Durability) -> None:
         # When one connection has been lost the others very likely have, and each would take its time to find out.
