@@ -11,6 +11,7 @@ ANSWER = "The parcel was late."
 LONG_STREAM_EVENTS = 2000
 SLOW_STREAM_EVENTS = 50
 SLOW_STREAM_PAUSE_SECONDS = 0.005
+STREAMED_CALL_WORDS = 30
 TOOL = "add_note"
 _CALL_ID = "call_" + "0" * 24  # stands for a new id in each reply
 _USAGE = {"prompt_tokens": 20, "completion_tokens": 5, "total_tokens": 25}
@@ -28,8 +29,15 @@ def _whole(tool: str | None = None) -> list[bytes]:
     return [b"HTTP/1.1 200 OK\r\ncontent-type: application/json\r\ncontent-length: %d\r\n\r\n%b" % (len(body), body)]
 
 
-def _streamed(words: int) -> list[bytes]:
-    deltas = [*(({"content": f"{n} "}, None) for n in range(words)), ({"content": ANSWER}, None), ({}, "stop")]
+def _streamed(words: int, tool: str | None = None) -> list[bytes]:
+    deltas = [({"content": f"{n} "}, None) for n in range(words)]
+    if tool:  # Its arguments come a token at a time, and the answer can be found in them only once they are joined.
+        arguments = json.dumps({"note": ANSWER})
+        pieces = [{"id": _CALL_ID, "type": "function", "function": {"name": tool, "arguments": ""}}]
+        pieces += [{"function": {"arguments": arguments[at : at + 3]}} for at in range(0, len(arguments), 3)]
+        deltas += [*(({"tool_calls": [{"index": 0, **piece}]}, None) for piece in pieces), ({}, "tool_calls")]
+    else:
+        deltas += [({"content": ANSWER}, None), ({}, "stop")]
     chunks = [{"choices": [{"index": 0, "delta": delta, "finish_reason": end}]} for delta, end in deltas]
     chunks.append({"choices": [], "usage": _USAGE})
     data = [json.dumps({**_HEAD, "object": "chat.completion.chunk", **chunk}) for chunk in chunks]
@@ -42,6 +50,7 @@ _REPLIES = {
     b"(long stream)": _streamed(LONG_STREAM_EVENTS),
     b"(slow stream)": _streamed(SLOW_STREAM_EVENTS),
     b"(short stream)": _streamed(1),
+    b"(streamed call)": _streamed(STREAMED_CALL_WORDS, TOOL),
     b"(tool call)": _whole(TOOL),
     b"(refused call)": _whole("wipe_disk"),
     b"": _whole(),
@@ -61,7 +70,7 @@ class _Connection(asyncio.Protocol):
     def on_message_complete(self) -> None:
         reply = next(reply for sign, reply in _REPLIES.items() if sign in self._body)
         if b" call)" in self._body:
-            reply = [reply[0].replace(_CALL_ID.encode(), b"call_" + os.urandom(12).hex().encode())]
+            reply = [b"".join(reply).replace(_CALL_ID.encode(), b"call_" + os.urandom(12).hex().encode())]
         if b"(slow stream)" in self._body:
             self._write_slowly(reply)
         else:

@@ -255,7 +255,7 @@ def test_calls_that_cannot_be_tied_to_their_conversation_are_given_back(agent, m
         raise StoreError("The disk is full.")
 
     with monkeypatch.context() as patch:
-        patch.setattr("shutgate.state.reply_items.add", fail)
+        patch.setattr("shutgate.state.reply_items.add_random", fail)
         assert agent.ask("chat", LOOK, LOOK, LOOK, stream=True) == []
     assert agent.reply[-1] == {"error": "unjudgeable_reply"}
     assert len(agent.ask("chat", LOOK, LOOK, LOOK)) == 3

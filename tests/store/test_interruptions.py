@@ -67,25 +67,26 @@ def test_after_an_interruption_anywhere_every_thread_and_process_goes_on(any_pro
 
 
 @pytest.mark.parametrize("exception", [KeyboardInterrupt, Alarm])
-def test_an_interrupted_event_loop_goes_on_and_commits_nothing_twice(project, exception):
+@pytest.mark.parametrize("letters", ["a", "ab"])
+def test_an_interrupted_event_loop_goes_on_and_commits_nothing_twice(project, exception, letters):
     async def one(name):
         with suppress(StoreError, exception):
             await store.awrite(lambda tx: note(tx, PolicyVersion(), "job", run_id=name))
 
-    async def two(name):
-        await asyncio.wait([loop.create_task(one(f"{name}{letter}")) for letter in "ab"])
+    async def some(name):
+        await asyncio.wait([loop.create_task(one(f"{name}{letter}")) for letter in letters])
 
     store, loop = project.enter_context(Store(project.store)), asyncio.new_event_loop()
     project.callback(loop.close)
     for point in itertools.count():
         store.write(lambda tx: None)  # so that the next commits run on the loop
-        first = loop.create_task(two(f"first{point}"))
+        first = loop.create_task(some(f"first{point}"))
         reached = interrupt(lambda first=first: loop.run_until_complete(first), point, exception)
-        loop.run_until_complete(asyncio.wait([first, loop.create_task(two(f"next{point}"))]))
+        loop.run_until_complete(asyncio.wait([first, loop.create_task(some(f"next{point}"))]))
         if not reached:
             break
     runs = [record["run_id"] for record in project.records()]
-    assert len(runs) == len(set(runs)) and sum(run.startswith("next") for run in runs) == 2 * (point + 1) > 20
+    assert len(runs) == len(set(runs)) and sum(run.startswith("next") for run in runs) == len(letters) * (point + 1) > 20
 
 
 def test_real_signals_leave_a_gate_that_works_and_a_process_that_exits(project):
@@ -158,3 +159,16 @@ def test_an_edit_whose_loading_was_interrupted_still_applies(project, monkeypatc
     with pytest.raises(KeyboardInterrupt):
         gate.run().authorize("kb.read")
     assert gate.run().authorize("kb.read").reason == "tool_not_allowed"
+
+
+@pytest.mark.parametrize("durable", [False, True])
+def test_a_write_from_a_handler_inside_a_transaction_fails_at_once(project, durable):
+    """It cannot wait for a shared commit, since that would wait for the transaction that it has interrupted."""
+    store = project.enter_context(Store(project.store))
+
+    def interrupted(tx):
+        with pytest.raises(StoreError, match="the code that this call interrupted"):
+            store.write(count, durable)
+        return count(tx)
+
+    assert store.write(interrupted) == 1

@@ -3,7 +3,6 @@
 A request is tied to earlier replies by the ids in it, so any worker can take any request.
 """
 
-import os
 from collections.abc import Iterable, Sequence
 from functools import cached_property
 
@@ -17,7 +16,7 @@ from shutgate.gate.decision_point import DecisionPoint
 from shutgate.gate.run_memory import run_labels
 from shutgate.gate.tool_call import ToolCall
 from shutgate.known_items import KnownItem
-from shutgate.llm.call_ids import MAX_PROVIDER_ID_CHARACTERS, ProviderIds, new_call_id
+from shutgate.llm.call_ids import MAX_PROVIDER_ID_CHARACTERS, ProviderIds, dated_id, new_call_id, time_part
 from shutgate.llm.tool_format import History, ToolResult
 from shutgate.policy.decision import Denied
 from shutgate.policy.labels import labels_brought_by
@@ -74,7 +73,7 @@ class Conversation:
         elif self._in_text:  # the model can add to the text, so the first id decides
             run_id = self._in_text[0].run_id
         else:
-            run_id = f"conversation_{os.urandom(8).hex()}"
+            run_id = dated_id("conversation")
         context = self._context.in_run(run_id, self._context.is_named)
         context.labels |= self.labels
         context.remembers |= not context.is_named and run_id != self._context.id
@@ -184,7 +183,8 @@ class Conversation:
         return run_labels(run, self._active_policy, header, self._decision_point.redactor.key).keys
 
     def _key(self, item_id: str) -> bytes:
-        return self._decision_point.redactor.key(self._caller + item_id.encode(errors="backslashreplace"))
+        digest = self._decision_point.redactor.key(self._caller + item_id.encode(errors="backslashreplace"))
+        return time_part(item_id) + digest
 
 
 def must_decide_again(decision_point: DecisionPoint, call: ToolCall) -> bool:

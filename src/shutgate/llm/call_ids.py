@@ -8,6 +8,7 @@ import os
 import re
 import secrets
 import string
+import time
 from collections.abc import Mapping
 
 from shutgate.llm.findings import RequestRefused
@@ -17,14 +18,26 @@ MAX_PROVIDER_ID_CHARACTERS = 2**16  # some proxies put a signature in the id
 MAX_RESTORED_CHARACTERS = 16 * 2**20  # in one request
 # Mistral takes only ids of this form, so its clients rewrite any other.
 _SHORT_ID = re.compile("[A-Za-z0-9]{9}")
-_RANDOM_ID = re.compile(rf"\b(?:call_[0-9a-f]{{24}}|{_SHORT_ID.pattern})\b")
+_LONG_ID = re.compile("call_([0-9a-f]{8})[0-9a-f]{16}")
+_RANDOM_ID = re.compile(rf"\b(?:{_LONG_ID.pattern}|{_SHORT_ID.pattern})\b")
 
 
 def new_call_id(provider_id: str | None) -> str:
     """A random id that the provider would accept too. OpenAI takes up to 40 characters."""
     if provider_id is not None and _SHORT_ID.fullmatch(provider_id):
         return "".join(secrets.choice(string.ascii_letters + string.digits) for _ in range(9))
-    return f"call_{os.urandom(12).hex()}"
+    return dated_id("call")
+
+
+def dated_id(kind: str) -> str:
+    """The time, and then 64 random bits. New ids sort together, so storing many changes only one page of an index."""
+    return f"{kind}_{int(time.time()):08x}{os.urandom(8).hex()}"
+
+
+def time_part(call_id: str) -> bytes:
+    """The second in which `new_call_id` made an id. It is empty for most other ids."""
+    found = _LONG_ID.fullmatch(call_id)
+    return bytes.fromhex(found[1]) if found else b""
 
 
 class ProviderIds:

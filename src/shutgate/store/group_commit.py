@@ -4,18 +4,20 @@ Callers take no lock here, and wait only on queues that are written in C. An exc
 therefore stop a caller at any point without leaving anything held.
 """
 
-import asyncio
 import threading
 from collections.abc import Callable
 from contextlib import suppress
 from queue import Empty, SimpleQueue
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from msgspec import Struct
 
 from shutgate.store.database import Durability
 from shutgate.store.errors import StoreBusy, StoreError, ValueRejected
 from shutgate.store.transaction import Transaction
+
+if TYPE_CHECKING:  # A program with no event loop need not load asyncio.
+    import asyncio
 
 Work = Callable[[Transaction], Any]
 _IDLE_SECONDS = 5.0
@@ -74,6 +76,8 @@ class GroupCommitter:
 
     def awrite(self, work: Work, durable: bool, keep: bool) -> "asyncio.Future[Any]":
         """The work of one turn of the event loop is committed together: on that loop, unless it would have to wait."""
+        import asyncio
+
         loop = asyncio.get_running_loop()
         future = loop.create_future()
         task_id = id(asyncio.current_task(loop))
@@ -83,12 +87,14 @@ class GroupCommitter:
                 future.set_result(self._commit(work, Durability.INLINE))
                 return future
         self._last_task_id = task_id
-        # Every job schedules the commit, so that none depends on a callback that was interrupted.
+        # Every job schedules the commit, and the first twice, so that none depends on a callback that is interrupted.
         loop.call_soon(self._commit_turn, loop)
+        if loop not in self._this_turn:
+            loop.call_soon(self._commit_turn, loop)
         self._this_turn.setdefault(loop, []).append(_CommitJob(work, durable, future, keep=keep))
         return future
 
-    def _commit_turn(self, loop: asyncio.AbstractEventLoop) -> None:
+    def _commit_turn(self, loop: "asyncio.AbstractEventLoop") -> None:
         jobs = self._this_turn.get(loop)
         if jobs is None:
             return

@@ -23,7 +23,7 @@ class PooledConnection:
     def __init__(self, writing: bool) -> None:
         self.writing = writing
         self.lock = threading.RLock()
-        self.in_use = False
+        self.user: int | None = None  # the id of the thread that is using it
         self.connection: DatabaseConnection | None = None
         self.unfinished = False  # whether the connection may be in the middle of a transaction or statement
         self.cache: dict[object, Any] = {}  # for `Transaction.cached`
@@ -64,10 +64,10 @@ class ConnectionPool:
                 pass  # this thread does not hold it
 
     def _run(self, member: PooledConnection, action: Callable[[PooledConnection], T]) -> T:
-        if member.in_use:  # a signal handler or a finalizer has interrupted this thread's own transaction
+        if member.user is not None:  # a signal handler or a finalizer has interrupted this thread's own transaction
             raise StoreBusy(f"The store at {self._location} is in use by the code that this call interrupted.")
         try:
-            member.in_use = True
+            member.user = threading.get_ident()
             if self._closed:
                 raise StoreError("The gate has been closed. Open a new one.")
             if member.unfinished:
@@ -77,7 +77,7 @@ class ConnectionPool:
             member.unfinished = False
             return result
         finally:
-            member.in_use = False
+            member.user = None
             if member.unfinished or self._closed:
                 member.disconnect()
 
@@ -86,7 +86,7 @@ class ConnectionPool:
         self._closed = True
         for member in self.members:
             try:
-                if member.lock.acquire(True, _CLOSE_SECONDS) and not member.in_use:
+                if member.lock.acquire(True, _CLOSE_SECONDS) and member.user is None:
                     member.disconnect()
             finally:
                 try:  # noqa: SIM105

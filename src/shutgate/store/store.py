@@ -2,20 +2,19 @@
 
 import os
 import re
+import threading
 import time
 from collections.abc import Awaitable, Callable, Sequence
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import Any, TypeVar
 
 from shutgate.store.database import Database, DatabaseConnection, Durability, Row
 from shutgate.store.errors import ConnectionDropped, StoreBusy, StoreError, WriteConflict
 from shutgate.store.forks import watch_forks
+from shutgate.store.group_commit import GroupCommitter
 from shutgate.store.migrations import FORMAT, StoreIdentity, identify
 from shutgate.store.pool import ConnectionPool, PooledConnection
 from shutgate.store.sqlite import SQLite
 from shutgate.store.transaction import Transaction
-
-if TYPE_CHECKING:
-    from shutgate.store.group_commit import GroupCommitter
 
 T = TypeVar("T")
 Attempt = Callable[[PooledConnection, DatabaseConnection, bool], T]  # the last argument says whether it is a retry
@@ -54,7 +53,7 @@ class Store:
 
     def write(self, work: Callable[[Transaction], T], durable: bool = False) -> T:
         """Runs `work` in one transaction, and returns its result. A `durable` commit waits for the disk."""
-        if self._should_share_commit(durable):
+        if self._should_share_commit():
             return self._group_committer().write(work, durable)  # type: ignore[no-any-return]
         return self._commit(work, Durability.DURABLE if durable else Durability.QUICK)
 
@@ -115,18 +114,17 @@ class Store:
         if child:
             self._committer = None
 
-    def _should_share_commit(self, durable: bool) -> bool:
-        """Threads that would take turns to wait for the disk, on SQLite's one connection, share a commit instead."""
+    def _should_share_commit(self) -> bool:
+        """Threads that would take turns with SQLite's one connection share a commit instead."""
         if self.database.writers > 1:
             return False
-        if self._committer is not None and self._committer.busy:
-            return True
-        return durable and self._writers.members[0].in_use
+        user = self._writers.members[0].user
+        if user is not None:
+            return user != threading.get_ident()  # A signal handler cannot wait for the code that it has interrupted.
+        return self._committer is not None and self._committer.busy
 
-    def _group_committer(self) -> "GroupCommitter":
+    def _group_committer(self) -> GroupCommitter:
         if self._committer is None:
-            from shutgate.store.group_commit import GroupCommitter  # which loads asyncio
-
             # Half of the connections are left for callers' own threads.
             threads = max(1, self.database.writers // 2)
             self._committer = GroupCommitter(self._commit, threads, self.database.max_group_size)
