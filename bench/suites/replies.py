@@ -10,7 +10,7 @@ from contextlib import ExitStack
 from bench import environments
 from bench.proxies import contenders, load
 from bench.proxies.contenders import CONTENDERS, JUDGING_CONTENDERS, MODEL, Running
-from bench.proxies.provider import TOOL
+from bench.proxies.provider import STREAMED_CALL_WORDS, TOOL
 from bench.report import Figures, Report
 
 PLAIN = "Shutgate"
@@ -27,19 +27,27 @@ def run(report: Report, quick: bool) -> None:
             if not _refuses(running[name]):
                 raise load.WrongReply(f"{name} passed a call that no rule permits")
         first = _take_turns(running, "(short stream)", callers=1, seconds=0.25, rounds=2 if quick else 16)
-        whole = _take_turns(running, "(tool call)", callers=64, seconds=1 if quick else 2, rounds=1 if quick else 4)
+        seconds, rounds = (1, 1) if quick else (2, 6)
+        whole = _take_turns(running, "(tool call)", 64, seconds, rounds)
+        del running[PLAIN]  # It passes a call's arguments on in pieces, in which the callers cannot find the answer.
+        streamed = _take_turns(running, "(streamed call)", 64, seconds, rounds)
     chunks = {name: Figures.of([s for each in loads for s in each.first_chunk]) for name, loads in first.items()}
     report.table("Time to the first text chunk", chunks)
+    delay = chunks[JUDGING].median_seconds / chunks[PLAIN].median_seconds if JUDGING in chunks else None
+    report.target("time to the first text chunk, judged over unjudged", delay, 1.1, "at most")
+    _report_rates(report, "replies with one tool call", whole)
+    _report_rates(report, f"streams of {STREAMED_CALL_WORDS} words and one tool call", streamed)
+
+
+def _report_rates(report: Report, what: str, loads_by_name: dict[str, list[load.Load]]) -> None:
     rates, rows = {}, {}
-    for name, loads in whole.items():
+    for name, loads in loads_by_name.items():
         samples = [seconds for each in loads for seconds in each.whole]
         rates[name] = len(samples) / sum(each.seconds for each in loads)
         rows[name] = Figures.of(samples, extra={"calls/s": rates[name]})
-    report.table("Replies with one tool call, 64 at a time", rows)
-    delay = chunks[JUDGING].median_seconds / chunks[PLAIN].median_seconds if JUDGING in chunks else None
-    report.target("time to the first text chunk, judged over unjudged", delay, 1.1, "at most")
+    report.table(f"{what.capitalize()}, 64 at a time", rows)
     ratio = rates[JUDGING] / rates[PEER] if {JUDGING, PEER} <= rates.keys() else None
-    report.target("judged calls a second, over LiteLLM", ratio, 20)
+    report.target(f"judged {what} a second, over LiteLLM's", ratio, 20)
 
 
 def _request(gateway: Running, prompt: str) -> bytes:

@@ -86,7 +86,8 @@ def test_an_interrupted_event_loop_goes_on_and_commits_nothing_twice(project, ex
         if not reached:
             break
     runs = [record["run_id"] for record in project.records()]
-    assert len(runs) == len(set(runs)) and sum(run.startswith("next") for run in runs) == len(letters) * (point + 1) > 20
+    assert len(runs) == len(set(runs))
+    assert sum(run.startswith("next") for run in runs) == len(letters) * (point + 1) > 20
 
 
 def test_real_signals_leave_a_gate_that_works_and_a_process_that_exits(project):

@@ -21,6 +21,7 @@ class Stream:
         self._exchange = exchange
         self._parser = EventParser()
         self.meter = send.plan.stream_meter()
+        self._secrets = send.plan.secrets
         self._closed = False
         self._input_is_known = False
 
@@ -28,7 +29,10 @@ class Stream:
         """The next whole events. The send is settled before the last of them is given."""
         meter = self.meter
         while not self._closed:
-            await self._shrink_reservation()
+            reported = None if self._input_is_known else meter.reported_so_far()
+            if reported and not meter.whole:  # The event that reported the input has been passed on by now.
+                self._input_is_known = True
+                await self._send.shrink(reported)
             events, ended = await self._next_events()
             passed = b"".join([event.raw for event in events if meter.passes(event)])
             if ended or meter.over:
@@ -36,7 +40,7 @@ class Stream:
                 if not (meter.whole or meter.failed):
                     passed += meter.error_event(_ENDED_EARLY_ERROR)
             if passed:
-                return self._send.plan.secrets.redact(passed, is_answer=not meter.failed)
+                return self._secrets.redact(passed, is_answer=not meter.failed)
         return b""
 
     async def close(self, why: str = CALLER_LEFT) -> None:
@@ -59,13 +63,6 @@ class Stream:
             return replace(ending, error=why, progress=progress)
         # A caller may leave between the last word and the usage. Usage that never comes is assumed to be the worst.
         return replace(ending, progress=progress) if why == CALLER_LEFT else ending
-
-    async def _shrink_reservation(self) -> None:
-        """It comes after the event that reported the input has been passed on, so that event is not held up."""
-        reported = None if self._input_is_known else self.meter.reported_so_far()
-        if reported and not self.meter.whole:
-            self._input_is_known = True
-            await self._send.shrink(reported)
 
     async def _next_events(self) -> tuple[list[Event], bool]:
         """The events that the provider's next bytes complete, and whether its stream has ended."""

@@ -1,5 +1,6 @@
 """Error bodies: writing Shutgate's own, and reading those of providers."""
 
+from functools import lru_cache
 from typing import Any
 
 import msgspec
@@ -60,10 +61,15 @@ def without_key(data: bytes, key: str | None, is_answer: bool = False) -> bytes:
     """Redacts the provider's key from JSON, with or without its slashes escaped."""
     shortest = _SHORTEST_KEY_IN_ANSWERS if is_answer else _SHORTEST_KEY
     if key and len(key) >= shortest:
-        encoded = encode_json(key)[1:-1]
-        for form in {encoded, encoded.replace(b"/", b"\\/")}:
-            data = data.replace(form, b"[redacted]")
+        for spelling in _spellings(key):
+            data = data.replace(spelling, b"[redacted]")
     return data
+
+
+@lru_cache(maxsize=64)  # Every event of a stream is redacted.
+def _spellings(key: str) -> frozenset[bytes]:
+    encoded = encode_json(key)[1:-1]
+    return frozenset([encoded, encoded.replace(b"/", b"\\/")])
 
 
 def read(body: bytes) -> Any:

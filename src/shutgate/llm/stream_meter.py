@@ -84,9 +84,13 @@ def unseen_output(seconds: float) -> int:
 def text_bytes(value: Any) -> int:
     """The size of all the strings in a value."""
     if type(value) is str:
-        return len(value.encode(errors="replace"))
+        return len(value) if value.isascii() else len(value.encode(errors="replace"))
     if type(value) is dict:
-        return sum(text_bytes(inner) for name, inner in value.items() if name not in ("type", "role", "signature"))
+        total = 0
+        for name, inner in value.items():
+            if name not in ("type", "role", "signature"):
+                total += text_bytes(inner)
+        return total
     if type(value) is list:
         return sum(map(text_bytes, value))
     return 0

@@ -3,6 +3,7 @@
 from msgspec import Struct
 
 MAX_EVENT_BYTES = 16 * 2**20
+_CR, _LF = b"\r\n"  # As numbers, which `in` finds several times faster than it does bytes.
 _BYTE_ORDER_MARK = b"\xef\xbb\xbf"
 
 
@@ -33,23 +34,31 @@ class EventParser:
         if self._after_cr and chunk.startswith(b"\n"):
             chunk = chunk[1:]
         self._after_cr = chunk.endswith(b"\r")
-        if b"\r" in chunk:
+        if _CR in chunk:
             chunk = chunk.replace(b"\r\n", b"\n").replace(b"\r", b"\n")
+        unfinished = self._unfinished
         # Only the new bytes are searched, so a long event in small chunks takes linear time.
-        ends = b"\n\n" in chunk or (chunk.startswith(b"\n") and self._unfinished.endswith(b"\n"))
-        self._unfinished += chunk
-        blocks: list[bytes] = []
-        if ends:
-            text = bytes(self._unfinished)
-            *blocks, rest = (text.removeprefix(_BYTE_ORDER_MARK) if self._first else text).split(b"\n\n")
-            self._unfinished, self._first = bytearray(rest), False
-        if max([len(self._unfinished), *map(len, blocks)]) > self._most_bytes:
-            raise EventTooLarge(f"An event is larger than {self._most_bytes} bytes.")
+        if chunk.find(b"\n\n") < 0 and not (chunk.startswith(b"\n") and unfinished.endswith(b"\n")):
+            unfinished += chunk
+            self._check_size(len(unfinished))
+            return []
+        if unfinished:
+            chunk = b"".join([unfinished, chunk])
+        if self._first:
+            chunk, self._first = chunk.removeprefix(_BYTE_ORDER_MARK), False
+        blocks = chunk.split(b"\n\n")
+        if len(chunk) > self._most_bytes:
+            self._check_size(max(map(len, blocks)))
+        unfinished[:] = blocks.pop()
         return [_event(lines) for block in blocks if (lines := block.lstrip(b"\n"))]
+
+    def _check_size(self, event_bytes: int) -> None:
+        if event_bytes > self._most_bytes:
+            raise EventTooLarge(f"An event is larger than {self._most_bytes} bytes.")
 
 
 def _event(lines: bytes) -> Event:
-    if lines.startswith(b"data: ") and b"\n" not in lines:
+    if lines.startswith(b"data: ") and _LF not in lines:
         return Event(lines + b"\n\n", lines[6:])
     event, data = Event(lines + b"\n\n"), []
     for line in lines.split(b"\n"):

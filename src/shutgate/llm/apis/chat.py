@@ -59,11 +59,12 @@ class ChatMeter(StreamMeter):
         if chunk.error:
             self.over = self.failed = True
             self.error = chunk.error
-        self.served_by = self.served_by or chunk.served_by()
+        if self.served_by is None and chunk.provider:
+            self.served_by = chunk.served_by()
         self._service_tier = chunk.service_tier or self._service_tier
         for choice in chunk.choices or ():
             self._note_choice(choice)
-        usage = chunk.usage or nested(chunk.x_groq, "usage") or self._usage_of_choices(chunk)
+        usage = chunk.usage or (chunk.x_groq and nested(chunk.x_groq, "usage")) or self._usage_of_choices(chunk)
         if not usage:
             return True
         self._latest_report = UsageReport(usage, self._service_tier)
