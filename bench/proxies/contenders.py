@@ -112,6 +112,11 @@ def _shutgate(environment: Environment, folder: Path, port: int, upstream: str, 
     return [program, "serve", "--port", str(port)], {}
 
 
+def _floor(environment: Environment, folder: Path, port: int, upstream: str) -> Launch:
+    script = environments.ROOT / "bench" / "proxies" / "floor.py"
+    return [environment.python, str(script), str(port), upstream, str(folder / "store")], {}
+
+
 def _portkey(environment: Environment, folder: Path, port: int, upstream: str) -> Launch:
     (folder / "loopback.cjs").write_text(_LOOPBACK_ONLY)
     command = ["node", "-r", "./loopback.cjs", environment.program("gateway"), f"--port={port}", "--headless"]
@@ -148,6 +153,7 @@ def _envoy(environment: Environment, folder: Path, port: int, upstream: str) -> 
 
 CONTENDERS: dict[str, tuple[Source, Callable[[Environment, Path, int, str], Launch]]] = {
     "Shutgate": (environments.SHUTGATE, _shutgate),
+    "floor": (environments.SHUTGATE, _floor),
     "Portkey": (environments.PORTKEY, _portkey),
     "LiteLLM": (environments.LITELLM, _litellm),
     "vllm-router": (environments.VLLM_ROUTER, _vllm_router),

@@ -3,7 +3,7 @@
 Shutgate checks a token, reserves against a prepaid balance, syncs the send's record to disk and settles it. The peers
 keep no balance and no log, Envoy reads no body, and vllm-router uses every core. Every reply is checked, and at the
 end so is Shutgate's balance. The callers and the provider share the machine with the gateway; `direct` is those two
-alone.
+alone. `floor` is Shutgate's server, client and store with nothing to decide.
 """
 
 import json

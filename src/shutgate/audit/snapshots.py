@@ -6,6 +6,7 @@ import msgspec
 from msgspec import Struct
 
 from shutgate.audit.records import PolicyVersion, note
+from shutgate.git import find_work_tree, git
 from shutgate.policy.compiled import CompiledPolicy
 from shutgate.policy.source import Source, lock_path
 from shutgate.store import Store, Transaction, facts
@@ -51,8 +52,8 @@ def find(store: Store, prefix: str) -> list[Snapshot]:
 
 def _commit(source: Source) -> str | None:
     """Returns HEAD of the policy's repository, ending in `-dirty` when the policy or the lock differs from it."""
-    from shutgate.git import git
-
+    if find_work_tree(os.path.realpath(source.folder)) is None:
+        return None
     files = [os.path.basename(path) for path in (source.path, lock_path(source.path))]
     status = ["status", "--porcelain=v2", "--branch", "--no-ahead-behind", "--ignored", "-uall", "--", *files]
     printed = git(source.folder, "--literal-pathspecs", *status, timeout_seconds=1) or b""
