@@ -105,6 +105,9 @@ LOADS = {
     "30 MiB requests to a fast provider": Load(
         lambda _: request(CHAT, _chat("fast", _text(30 * MIB))), (200, 429), connections=8
     ),
+    "30 MiB replies, 50 at a time": Load(
+        lambda _: request(CHAT, _chat("fast", b'"(large reply)"')), (200, 429), connections=50
+    ),
     "Allowed calls, 1,000 at a time": Load(lambda _: request(AUTHZEN, evaluation("kb.read")), (200,), connections=1000),
     "A blocked agent loops": Load(lambda _: _wide_denial(), (200, 429), connections=16),
     "100 approvals of 7 MiB, which is over the cap": Load(

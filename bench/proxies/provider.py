@@ -3,6 +3,7 @@
 import asyncio
 import json
 import os
+from functools import cache
 
 import httptools
 import uvloop
@@ -12,15 +13,16 @@ LONG_STREAM_EVENTS = 2000
 SLOW_STREAM_EVENTS = 50
 SLOW_STREAM_PAUSE_SECONDS = 0.005
 STREAMED_CALL_WORDS = 30
+LARGE_REPLY_BYTES = 30 * 2**20
 TOOL = "add_note"
 _CALL_ID = "call_" + "0" * 24  # stands for a new id in each reply
 _USAGE = {"prompt_tokens": 20, "completion_tokens": 5, "total_tokens": 25}
 _HEAD = {"id": "chatcmpl-1", "created": 1, "model": "gpt-4o-mini"}
 
 
-def _whole(tool: str | None = None) -> list[bytes]:
+def _whole(tool: str | None = None, text: str = ANSWER) -> list[bytes]:
     """With a tool, the answer is the argument of a call, so a caller gets it only if the call is released."""
-    choice = {"index": 0, "message": {"role": "assistant", "content": ANSWER}, "finish_reason": "stop"}
+    choice = {"index": 0, "message": {"role": "assistant", "content": text}, "finish_reason": "stop"}
     if tool:
         function = {"name": tool, "arguments": json.dumps({"note": ANSWER})}
         calls = [{"id": _CALL_ID, "type": "function", "function": function}]
@@ -57,6 +59,11 @@ _REPLIES = {
 }
 
 
+@cache
+def _large_reply() -> list[bytes]:
+    return _whole(text="a" * LARGE_REPLY_BYTES)
+
+
 class _Connection(asyncio.Protocol):
     def connection_made(self, transport: asyncio.BaseTransport) -> None:
         self._transport, self._parser, self._body = transport, httptools.HttpRequestParser(self), b""
@@ -69,6 +76,8 @@ class _Connection(asyncio.Protocol):
 
     def on_message_complete(self) -> None:
         reply = next(reply for sign, reply in _REPLIES.items() if sign in self._body)
+        if b"(large reply)" in self._body:
+            reply = _large_reply()
         if b" call)" in self._body:
             reply = [b"".join(reply).replace(_CALL_ID.encode(), b"call_" + os.urandom(12).hex().encode())]
         if b"(slow stream)" in self._body:

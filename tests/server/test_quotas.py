@@ -7,8 +7,10 @@ import re
 import signal
 import socket
 import subprocess
+import threading
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
+from pathlib import Path
 
 import pytest
 
@@ -303,3 +305,28 @@ def test_a_burst_of_unfinished_heads_does_not_push_out_a_request_that_arrived_wi
         os.kill(worker, signal.SIGCONT)
     assert b" 503 " in until_closed(strangers[0])
     assert b" 200 " in caller.recv(65536)
+
+
+@pytest.mark.parametrize("streams", [False, True])
+def test_large_replies_are_read_one_at_a_time_and_none_is_lost(project, streams):
+    gateway, provider = start(project, "--request-memory", 16)
+    (worker,) = gateway.workers()
+    callers, text = 24, "a" * 12 * MIB
+    everyone_has_asked = threading.Barrier(callers)
+    reply = json.dumps({"choices": [{"index": 0, "delta": {"content": text}, "finish_reason": "stop"}]}).encode()
+
+    def answer(call):
+        everyone_has_asked.wait()
+        call.stream([b"data: ", reply, b"\n\ndata: [DONE]\n\n"] if streams else [reply])
+
+    def peak_bytes():
+        return int(re.search(r"VmHWM:\s*(\d+)", Path(f"/proc/{worker}/status").read_text())[1]) * 1024
+
+    if not os.path.exists(f"/proc/{worker}"):
+        pytest.skip("needs /proc")
+    provider.answer, before = answer, peak_bytes()
+    body = {**body_for(CHAT, "Hello"), "stream": streams}
+    with ThreadPoolExecutor(callers) as pool:
+        assert all(pool.map(lambda _: reply in post(gateway, CHAT, body).content, range(callers)))
+    assert peak_bytes() - before < callers * len(text) / 2
+    assert post(gateway, AUTHZEN, body_for(AUTHZEN, "a" * 4 * MIB)).json()["decision"] is True

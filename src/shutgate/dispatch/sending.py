@@ -19,7 +19,7 @@ from shutgate.llm.usage import read_report
 from shutgate.policy.decision import Decision, deny
 from shutgate.policy.values import encode_json
 from shutgate.state.ledger.traffic import NO_CONNECTION
-from shutgate.transport.exchange import Broken, Exchange, NoConnection, Silent, TooLarge, read_whole
+from shutgate.transport.exchange import Broken, Exchange, MakeRoom, NoConnection, Silent, TooLarge, read_whole
 from shutgate.transport.network import NetworkSettings
 
 MAX_REPLY_BYTES = 256 * 2**20  # the largest embeddings reply, as text, is about half of this
@@ -44,12 +44,12 @@ class Reply(Struct):
     fallback: StandbyReason | None = None
 
 
-async def dispatch(send: ModelCall) -> Reply:
+async def dispatch(send: ModelCall, make_room: MakeRoom | None = None) -> Reply:
     """If the standby is refused too, the caller hears of the route's own trouble."""
-    reply = await _attempt(send)
+    reply = await _attempt(send, make_room)
     standby = send.standby(reply.fallback) if reply.error else None
     if standby:
-        second = await _attempt(standby)
+        second = await _attempt(standby, make_room)
         if standby.decision.outcome == "allow":
             return second
         if reply.denial is not None:
@@ -58,7 +58,7 @@ async def dispatch(send: ModelCall) -> Reply:
     return reply
 
 
-async def _attempt(send: ModelCall) -> Reply:
+async def _attempt(send: ModelCall, make_room: MakeRoom | None) -> Reply:
     new_exchange = _exchange_type(send.blocking)  # The first use imports a library, so it comes before money is held.
     await send.authorize()
     if send.decision.outcome != "allow":
@@ -67,7 +67,7 @@ async def _attempt(send: ModelCall) -> Reply:
     exchange = new_exchange(NetworkSettings(plan.secrets.proxy_url, plan.provider.ca))
     reply, ending = None, None
     try:
-        reply, ending = await _exchange(send, exchange)
+        reply, ending = await _exchange(send, exchange, make_room)
     except NoConnection as failure:
         reply, ending = _unreached(send, failure), replace(UNSENT, cause=failure.mistake)
     except Broken as broken:
@@ -93,7 +93,7 @@ def _exchange_type(blocking: bool) -> Callable[[NetworkSettings], Exchange]:
     return LoopExchange
 
 
-async def _exchange(send: ModelCall, exchange: Exchange) -> tuple[Reply, Ending]:
+async def _exchange(send: ModelCall, exchange: Exchange, make_room: MakeRoom | None) -> tuple[Reply, Ending]:
     plan = send.plan
     status = await exchange.post(plan.url(), plan.headers(), plan.outgoing.body, plan.route.timeout)
     if not 200 <= status < 300:
@@ -101,8 +101,8 @@ async def _exchange(send: ModelCall, exchange: Exchange) -> tuple[Reply, Ending]
     headers = _passed_on(exchange, _REPLY_HEADERS, plan)
     media_type = (exchange.header("content-type") or "").partition(";")[0].strip().lower()
     if plan.outgoing.streams and media_type in _STREAM_MEDIA_TYPES:
-        return Reply(send, status, headers=headers, stream=Stream(send, exchange)), Ending()
-    body = await read_whole(exchange.read, MAX_REPLY_BYTES)
+        return Reply(send, status, headers=headers, stream=Stream(send, exchange, make_room)), Ending()
+    body = await read_whole(exchange.read, MAX_REPLY_BYTES, make_room)
     try:
         report = read_report(body)
     except ValueError:

@@ -7,7 +7,7 @@ from shutgate.gate.settlement import CALLER_LEFT, Ending
 from shutgate.llm import errors
 from shutgate.llm.estimates import Progress
 from shutgate.transport.events import Event, EventParser, EventTooLarge
-from shutgate.transport.exchange import Broken, Exchange
+from shutgate.transport.exchange import Broken, Exchange, MakeRoom
 
 ENDED_EARLY = "stream_ended_early"
 _ENDED_EARLY_ERROR = errors.error_body(502, ENDED_EARLY, "The provider's stream ended before the reply was finished.")
@@ -16,9 +16,10 @@ _ENDED_EARLY_ERROR = errors.error_body(502, ENDED_EARLY, "The provider's stream 
 class Stream:
     """Read it until it gives nothing, and close it whatever happens."""
 
-    def __init__(self, send: ModelCall, exchange: Exchange) -> None:
+    def __init__(self, send: ModelCall, exchange: Exchange, make_room: MakeRoom | None = None) -> None:
         self._send = send
         self._exchange = exchange
+        self._make_room = make_room
         self._parser = EventParser()
         self.meter = send.plan.stream_meter()
         self._secrets = send.plan.secrets
@@ -66,6 +67,8 @@ class Stream:
 
     async def _next_events(self) -> tuple[list[Event], bool]:
         """The events that the provider's next bytes complete, and whether its stream has ended."""
+        if self._make_room:
+            await self._make_room(self._parser.unfinished_bytes)
         try:
             chunk = await self._exchange.read()
             if chunk:

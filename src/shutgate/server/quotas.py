@@ -162,6 +162,7 @@ class AgentQuota:
         self.agent = agent
         self.memory = memory
         self.pacer = pacer
+        self.reply_overflow = asyncio.Lock()  # It is held by the one reply that may be read beyond the quota.
         self._refusals = TokenBucket(*AGENT_REFUSALS)
         self._refusals_by_tenant: dict[int, TokenBucket] = {}
 

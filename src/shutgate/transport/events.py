@@ -27,6 +27,10 @@ class EventParser:
         self._after_cr = False
         self._first = True
 
+    @property
+    def unfinished_bytes(self) -> int:
+        return len(self._unfinished)
+
     def feed(self, chunk: bytes) -> list[Event]:
         """The events that this chunk completes. Raises EventTooLarge."""
         if not chunk:

@@ -28,13 +28,19 @@ class TooLarge(Broken):
     """The reply is longer than its reader will hold."""
 
 
-async def read_whole(read: Callable[[], Awaitable[bytes]], most_bytes: int) -> bytes:
+# It is told how many bytes of a reply its reader holds, and returns when there is room for more.
+MakeRoom = Callable[[int], Awaitable[None]]
+
+
+async def read_whole(read: Callable[[], Awaitable[bytes]], most_bytes: int, make_room: MakeRoom | None = None) -> bytes:
     chunks, size = [], 0
     while chunk := await read():
         chunks.append(chunk)
         size += len(chunk)
         if size > most_bytes:
             raise TooLarge(f"sent a message of over {most_bytes >> 20} MiB")
+        if make_room:
+            await make_room(size)
     return b"".join(chunks)
 
 

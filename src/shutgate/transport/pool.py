@@ -19,7 +19,8 @@ from shutgate.transport.network import DIRECT, NetworkSettings, connection_failu
 
 _LINGER_SECONDS = 1.0
 _LONGEST_HEADER_BYTES = 64 * 2**10
-_BUFFER_BYTES = 2**20
+_READ_AHEAD_BYTES = 2**17  # aiohttp stops reading once twice this much of a reply is waiting.
+_LARGE_BODY_BYTES = 2**20
 _TIMEOUT = aiohttp.ClientTimeout(connect=CONNECT_SECONDS)
 _UNREACHED = (aiohttp.ClientConnectorError, aiohttp.ConnectionTimeoutError, aiohttp.InvalidURL)
 _lingering: set[asyncio.Task[None]] = set()
@@ -56,7 +57,7 @@ class Pool:
             cookie_jar=aiohttp.CookieJar(unsafe=True, quote_cookie=False) if keep_cookies else aiohttp.DummyCookieJar(),
             timeout=_TIMEOUT,
             auto_decompress=False,
-            read_bufsize=_BUFFER_BYTES,
+            read_bufsize=_READ_AHEAD_BYTES,
             max_field_size=_LONGEST_HEADER_BYTES,
         )
 
@@ -70,7 +71,7 @@ class Pool:
         if self._session.closed:
             raise NoConnection("closed")
         # aiohttp warns of a large body given as plain bytes.
-        data = _LargeBody(body) if len(body) >= _BUFFER_BYTES else body or None
+        data = _LargeBody(body) if len(body) >= _LARGE_BODY_BYTES else body or None
         proxy = self._network.proxy()
         if proxy:
             await self.reach()  # or a proxy that hangs up would look like a host that had got the request

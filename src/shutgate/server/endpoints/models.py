@@ -82,16 +82,23 @@ class Models(Endpoint):
         request.exchange.on_disconnect(task.cancel)  # A caller who leaves stops the provider's work.
         send = ModelCall(self.worker.decision_point, context, asked, problem=problem, large=request.is_large)
         judge = await start_judging(send, coding_agent(request.header(b"user-agent")), request.is_large)
-        if judge is None:
-            await _send_and_reply(request, body, send, None)
-            return
         assert request.quota is not None
-        reply_memory = ReplyMemory(request.quota.memory, request.quota.agent)
-        judge.count_memory = reply_memory.grow_to
+        memory = ReplyMemory(request.quota)
+        if judge:
+            judge.count_memory = memory.hold_for_judging
         try:
-            await _send_and_reply(request, body, send, judge)
+            reply = await dispatch(send, memory.make_room)
+            if reply.stream:
+                # A stream can last for minutes, and from here on only the encoded request is kept.
+                body.clear()
+                send.request.body.clear()
+                request.set_memory(request.body_bytes)
+                stream = JudgedStream(reply.stream, judge) if judge else reply.stream
+                await _relay(request.exchange, stream, (*EVENTS, *_headers(reply)))
+            else:
+                await _send_whole(request, reply, judge)
         finally:
-            reply_memory.set(0)
+            memory.release()
 
     async def _load_published_list(self, context: RunContext, name: str, body_bytes: int) -> None:
         """A metered call would load it on the event loop, for a price or for a long request's context window."""
@@ -187,16 +194,7 @@ async def _read_fields(request: Request, max_bytes: int) -> tuple[dict[str, Json
         return {}, error.message
 
 
-async def _send_and_reply(request: Request, body: dict[str, Json], send: ModelCall, judge: ReplyJudge | None) -> None:
-    reply = await dispatch(send)
-    if reply.stream:
-        # A stream can last for minutes, and from here on only the encoded request is kept.
-        body.clear()
-        send.request.body.clear()
-        request.set_memory(request.body_bytes)
-        stream = JudgedStream(reply.stream, judge) if judge else reply.stream
-        await _relay(request.exchange, stream, (*EVENTS, *_headers(reply)))
-        return
+async def _send_whole(request: Request, reply: Reply, judge: ReplyJudge | None) -> None:
     headers = (JSON, *_headers(reply))
     if judge:
         async with KeepAlive(request.exchange, b" ", headers):  # JSON may start with white space
