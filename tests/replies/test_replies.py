@@ -7,6 +7,8 @@ import pytest
 
 from shutgate import ProviderError
 from shutgate.llm import reply_filter
+from shutgate.llm.apis.messages_replies import MessagesFilter
+from shutgate.llm.apis.responses_replies import ResponsesFilter
 from shutgate.state.blocks import Target
 from shutgate.store import StoreError
 from tests.rigs.project import eventually
@@ -200,6 +202,87 @@ def test_json_in_the_text_cannot_take_the_place_of_a_required_call(agent, choice
     said = "".join(choice["delta" if streams else "message"].get("content") or "" for choice in choices)
     assert said == text if passes else said.startswith("So: \n\nThe call of") and "{" not in said
     assert (agent.decisions(), released(reply)) == (recorded, calls if passes else [])
+
+
+REQUIRED = {"responses": "required", "messages": {"type": "any"}}
+IN_TEXT = 'So: {"name": "wipe", "arguments": {"disk": "secret-disk"}} it is.'
+
+
+def write_in_pieces(api, *parts):
+    """As `write`, with an event for each character of a text."""
+    whole, events = write(api, *parts)
+    split = []
+    for event in events:
+        if event["type"] == "response.output_text.delta":
+            split += [{**event, "delta": each} for each in event["delta"]]
+            split.append({**event, "type": "response.output_text.done", "delta": None, "text": event["delta"]})
+        elif event["type"] == "content_block_delta" and "text" in event["delta"]:
+            split += [{**event, "delta": {**event["delta"], "text": each}} for each in event["delta"]["text"]]
+        else:
+            split.append(event)
+    return whole, split
+
+
+def text_of(reply):
+    if isinstance(reply, list):
+        pieces = [event["delta"] for event in reply if event["type"] == "response.output_text.delta"]
+        pieces += [event["delta"].get("text", "") for event in reply if event["type"] == "content_block_delta"]
+        return "".join(pieces)
+    parts = reply.get("content") or [part for item in reply["output"] for part in item.get("content", ())]
+    return "".join(part.get("text", "") for part in parts)
+
+
+@pytest.mark.parametrize("api", list(REQUIRED))
+@pytest.mark.parametrize("streams", [False, True])
+@pytest.mark.parametrize(
+    ("parts", "passes", "recorded"),
+    [
+        ([IN_TEXT], False, [("reply", "invalid_request")]),
+        ([IN_TEXT, IN_TEXT], False, [("reply", "invalid_request")]),
+        ([IN_TEXT, WIPE], False, [("wipe", "tool_not_allowed")]),
+        ([WIPE, IN_TEXT], False, [("wipe", "tool_not_allowed")]),
+        ([IN_TEXT, LOOK], True, [("look", "policy_ok")]),
+    ],
+)
+def test_nor_can_it_on_the_other_apis(agent, api, parts, passes, recorded, streams):
+    whole, events = write_in_pieces(api, *parts)
+    agent.provider.answer = lambda call: call.stream(framed(api, events)) if streams else call.json(whole)
+    reply = agent.send({**request(api, "look", stream=streams), "tool_choice": REQUIRED[api]})
+    assert (agent.decisions(), released(reply)) == (recorded, [LOOK] if passes else [])
+    said = text_of(reply)
+    if passes:
+        assert said == IN_TEXT
+    else:
+        assert "So: \n\n" in said and "was not made" in said and "{" not in said
+        assert "secret-disk" not in json.dumps(reply)
+    if streams and api == "responses":
+        assert text_of(reply[-1]["response"]) == said
+
+
+@pytest.mark.parametrize(
+    ("filter_type", "choice", "tool"),
+    [
+        (ResponsesFilter, "auto", {"type": "function", "name": "look"}),
+        (ResponsesFilter, "required", {"type": "web_search"}),
+        (ResponsesFilter, {"type": "web_search"}, {"type": "web_search"}),
+        (MessagesFilter, {"type": "auto"}, {"name": "look"}),
+        (MessagesFilter, {"type": "any"}, {"type": "web_search_20250305", "name": "web_search"}),
+        (MessagesFilter, {"type": "tool", "name": "web_search"}, {"type": "web_search_20250305", "name": "web_search"}),
+    ],
+)
+def test_json_is_an_answer_where_no_call_of_the_callers_tools_is_required(filter_type, choice, tool):
+    reading = filter_type({"tool_choice": choice, "tools": [tool]})
+    reading.read_whole(write("responses" if filter_type is ResponsesFilter else "messages", IN_TEXT)[0])
+    assert reading.calls == []
+
+
+def test_json_is_held_in_a_chats_list_of_parts(agent):
+    given = write("chat", IN_TEXT)[0]
+    given["choices"][0]["message"]["content"] = [{"type": "text", "text": IN_TEXT}]
+    agent.provider.answer = lambda call: call.json(given)
+    reply = agent.send({**request("chat", "look"), "tool_choice": "required"})
+    assert "secret-disk" not in json.dumps(reply)
+    assert agent.decisions() == [("reply", "invalid_request")]
 
 
 def test_geminis_calls_have_no_index_and_keep_their_signature(agent):

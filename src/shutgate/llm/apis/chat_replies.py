@@ -1,6 +1,7 @@
 """Tool calls in a chat completion, whole or streamed."""
 
-from shutgate.llm.findings import nested
+from shutgate.llm.findings import nested, objects_in
+from shutgate.llm.json_in_text import stand_for_text
 from shutgate.llm.reply_filter import (
     COPIES_DISAGREE,
     REPORT_FIELD,
@@ -20,7 +21,6 @@ _CALL_FIELDS = ("tool_calls", "function_call")
 _INPUT_FIELDS = {"function": "arguments", "custom": "input"}
 _FINISHED = ("tool_calls", "function_call", "stop", "eos")
 _DONE = b"data: [DONE]\n\n"
-_JSON_IN_TEXT = "A tool call was required, and the model wrote JSON in its text instead. Call the tool itself."
 
 
 class _ChatCall(ProposedCall):
@@ -226,19 +226,25 @@ class ChatFilter(ReplyFilter):
 
     def _hold_json_in_text(self, choice: _Choice, message: dict[str, Json]) -> None:
         """Where a call is required, takes the text from its first `{` on out of a message or a delta."""
-        text = message.get("content")
-        if not self._requires_call or type(text) is not str or not text:
+        if not self._requires_call:
+            return
+        self._hold_json_in_field(choice, message, "content")
+        for part in objects_in(message.get("content")):  # Mistral gives a list of parts
+            self._hold_json_in_field(choice, part, "text")
+
+    def _hold_json_in_field(self, choice: _Choice, holder: dict[str, Json], field: str) -> None:
+        text = holder.get(field)
+        if type(text) is not str or not text:
             return
         start = 0 if choice.held_text else text.find("{")
         if start < 0:
             return
         if choice.call_in_text is None:
             choice.call_in_text = self._new_call(choice, is_legacy=False)
-            choice.call_in_text.name = ToolName("reply")
-            choice.call_in_text.reject(_JSON_IN_TEXT)
+            stand_for_text(choice.call_in_text)
         self._count_held(text[start:])
         choice.held_text.append(text[start:])
-        message["content"] = text[:start]
+        holder[field] = text[:start]
 
     def _add_pieces(self, choice: _Choice, delta: dict[str, Json]) -> None:
         for piece in as_objects(delta.get("tool_calls"), "tool_calls"):

@@ -1,6 +1,8 @@
 """Tool calls in a reply of the Messages API, whole or streamed."""
 
+from shutgate.llm.apis.messages_tools import requires_call
 from shutgate.llm.findings import names, nested
+from shutgate.llm.json_in_text import JsonInText
 from shutgate.llm.reply_filter import (
     COPIES_DISAGREE,
     REPORT_FIELD,
@@ -74,6 +76,7 @@ class MessagesFilter(ReplyFilter):
         self._held: list[_ToolUse | dict[str, Json]] = []
         self._stop_reason: Json = None
         self._lost_a_block = False
+        self._json_in_text = JsonInText(self.calls, requires_call(request_body))
 
     def read_whole(self, reply: dict[str, Json]) -> None:
         self._read_message(reply)
@@ -83,11 +86,13 @@ class MessagesFilter(ReplyFilter):
         assert self._message is not None
         content = []
         for given, block in zip(self._message.get("content") or (), self._blocks, strict=False):
+            self._json_in_text.cut(given)
             content.append(block.written() if isinstance(block, _ToolUse) else given)
         stop_reason = self._corrected(self._message.get("stop_reason"))
         return {**self._message, "content": content, "stop_reason": stop_reason, REPORT_FIELD: report}
 
     def end_stream(self) -> None:
+        self._json_in_text.end_reply()
         for call in self.calls:
             if isinstance(call, _ToolUse):
                 call.complete()
@@ -106,6 +111,8 @@ class MessagesFilter(ReplyFilter):
                 delta = {**held["delta"], "stop_reason": self._corrected(held["delta"].get("stop_reason"))}
                 events.append({**held, "delta": delta, REPORT_FIELD: report})
             else:
+                for holder in _text_holders(held):
+                    self._json_in_text.cut_piece(str(held.get("index")), holder, "text")
                 events.append(held)
         return b"".join(map(typed_event, events))
 
@@ -132,6 +139,8 @@ class MessagesFilter(ReplyFilter):
                 self._stop_reason = stop_reason
         elif kind != "message_stop":
             return b""  # nobody knows what a client would make of an unknown event
+        if self._json_in_text.is_call_required:
+            self._json_in_text.search(holder.get("text") for holder in _text_holders(event))
         if not self.calls:
             return typed_event(event)
         self._count_held(event)
@@ -142,6 +151,7 @@ class MessagesFilter(ReplyFilter):
         self._message, self._stop_reason = message, message.get("stop_reason")
         for block in as_objects(message.get("content"), "content"):
             self._add_block(block)
+            self._json_in_text.search([block.get("text")])
         left_out = as_objects(message.get("incomplete_content"), "incomplete_content")
         for block in left_out:
             if block.get("type") == "tool_use":
@@ -202,3 +212,8 @@ class MessagesFilter(ReplyFilter):
         if stop_reason == "tool_use" and all(call.refusal is not None for call in self.calls):
             return "end_turn"
         return stop_reason
+
+
+def _text_holders(event: dict[str, Json]) -> list[dict[str, Json]]:
+    """The objects in an event that may have a piece of a block's `text`."""
+    return [event[name] for name in ("content_block", "delta") if type(event.get(name)) is dict]

@@ -40,8 +40,7 @@ class MessagesTools(ToolFormat):
     def remove_tools(self, body: dict[str, Json], selection: ToolSelection) -> None:
         def offered(tool: dict[str, Json]) -> dict[str, Json] | None:
             kind = tool.get("type")
-            is_run_by_caller = kind in (None, "custom") or str(kind).startswith(PREDEFINED_TOOLS)
-            if not is_run_by_caller:
+            if not _is_run_by_caller(tool):
                 return tool
             if "name" not in tool:  # a toolset, such as `browser_toolset_20260801`, does not list its members
                 selection.toolsets.add(str(kind).partition("_toolset_")[0])
@@ -88,6 +87,19 @@ class MessagesTools(ToolFormat):
             return provider_ids.in_text(message)
 
         rewrite_list(body, "messages", restored)
+
+
+def requires_call(body: dict[str, Json]) -> bool:
+    """Whether the model must call one of the caller's tools. After one of the provider's, it may answer in text."""
+    choice, tools = body.get("tool_choice"), objects_in(body.get("tools"))
+    if nested(choice, "type") == "tool":
+        return all(_is_run_by_caller(tool) for tool in tools if tool.get("name") == choice.get("name"))
+    return nested(choice, "type") == "any" and all(map(_is_run_by_caller, tools))
+
+
+def _is_run_by_caller(tool: dict[str, Json]) -> bool:
+    kind = tool.get("type")
+    return kind in (None, "custom") or str(kind).startswith(PREDEFINED_TOOLS)
 
 
 def _without_references(block: Json, removed: set[ToolName]) -> Json:

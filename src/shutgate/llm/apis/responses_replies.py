@@ -1,7 +1,8 @@
 """Tool calls in a reply of the Responses API, whole or streamed. A stream gives each call up to five times."""
 
-from shutgate.llm.apis.responses_tools import call_name, is_hosted_shell
+from shutgate.llm.apis.responses_tools import call_name, is_hosted_shell, requires_call
 from shutgate.llm.findings import names, nested, objects_in
+from shutgate.llm.json_in_text import JsonInText
 from shutgate.llm.reply_filter import (
     COPIES_DISAGREE,
     REPORT_FIELD,
@@ -28,6 +29,7 @@ _OTHER_ITEMS = names(
     message program program_output reasoning reasoning_deadline shell_call_output tool_search_output
     video_metadata_call_output video_read_call_output web_search_call"""
 )
+_TEXT_DELTA = "response.output_text.delta"
 _RUN_BY_EITHER_SIDE = ("tool_search_call", "video_metadata_call", "video_read_call")
 # For a call that has a name: the field with its input, and the start of the names of the events that stream it.
 _INPUTS = {
@@ -159,6 +161,7 @@ class ResponsesFilter(ReplyFilter):
         self._response: dict[str, Json] | None = None
         self._final_event: dict[str, Json] | None = None
         self._sequence_number = -1  # of the latest event that was passed on
+        self._json_in_text = JsonInText(self.calls, requires_call(request_body))
 
     def read_whole(self, reply: dict[str, Json]) -> None:
         self._read_response(reply)
@@ -168,10 +171,14 @@ class ResponsesFilter(ReplyFilter):
         assert self._response is not None
         if not self.calls:
             return self._response
+        for item in objects_in(self._response.get("output")):
+            for part in _parts_of_message(item):
+                self._json_in_text.cut(part)
         output = [each.written() if isinstance(each, _ItemCall) else each for each in self._output]
         return {**self._response, "output": output, REPORT_FIELD: report}
 
     def end_stream(self) -> None:
+        self._json_in_text.end_reply()
         for call in self._held:
             if isinstance(call, _ItemCall):
                 # Some servers leave the final output empty, having streamed it all.
@@ -187,7 +194,11 @@ class ResponsesFilter(ReplyFilter):
             return b""
         events = []
         for held in self._held:
-            events += held.events() if isinstance(held, _ItemCall) else [held]
+            if isinstance(held, _ItemCall):
+                events += held.events()
+            else:
+                self._cut_text(held)
+                events.append(held)
         events.append({**self._final_event, "response": self.write_whole(report)})
         if self.calls:
             for number, event in enumerate(events, self._sequence_number + 1):
@@ -218,10 +229,21 @@ class ResponsesFilter(ReplyFilter):
             return b""  # nobody knows what a client would make of an unknown event
         return self._pass_or_hold(event)
 
+    def _cut_text(self, event: dict[str, Json]) -> None:
+        if event["type"] == _TEXT_DELTA:
+            part = f"{event.get('output_index')} {event.get('content_index')}"
+            self._json_in_text.cut_piece(part, event, "delta")
+        for holder in _text_holders(event):
+            self._json_in_text.cut(holder)
+
     def _pass_or_hold(self, event: dict[str, Json]) -> bytes:
+        if self._json_in_text.is_call_required:
+            self._json_in_text.search(holder.get("text") for holder in _text_holders(event))
+            if event["type"] == _TEXT_DELTA:
+                self._json_in_text.search([event.get("delta")])
         index = event.get("output_index")
         is_earlier = type(index) is int and bool(self._by_index) and index < min(self._by_index)
-        if self.calls and not is_earlier:
+        if self._json_in_text.is_found or (self.calls and not is_earlier):
             self._count_held(event)
             self._held.append(event)
             return b""
@@ -257,6 +279,7 @@ class ResponsesFilter(ReplyFilter):
             raise out_of_order()
         for position, item in enumerate(as_objects(response.get("output"), "output")):
             if not self._is_call(item):
+                self._json_in_text.search(part.get("text") for part in _parts_of_message(item))
                 self._output.append(item)
                 continue
             call = self._call_for(item, position)
@@ -294,6 +317,19 @@ class ResponsesFilter(ReplyFilter):
         for each in ids:
             self._by_id.setdefault(each, call)
         return call
+
+
+def _parts_of_message(item: Json) -> list[dict[str, Json]]:
+    return list(objects_in(item.get("content"))) if nested(item, "type") == "message" else []
+
+
+def _text_holders(event: dict[str, Json]) -> list[dict[str, Json]]:
+    """The objects in an event that may have the whole `text` of a part of a message."""
+    if event["type"] == "response.output_text.done":
+        return [event]
+    if nested(event, "part", "type") == "output_text":
+        return [event["part"]]
+    return _parts_of_message(event.get("item"))
 
 
 def _adds_to_another_item(event_type: str) -> bool:

@@ -48,6 +48,20 @@ def is_hosted_shell(tool: dict[str, Json]) -> bool:
     return tool.get("type") == "shell" and str(nested(tool, "environment", "type")).startswith("container")
 
 
+def requires_call(body: dict[str, Json]) -> bool:
+    """Whether the model must call one of the caller's tools. After one of the provider's, it may answer in text."""
+    choice = body.get("tool_choice")
+    if choice == "required":
+        return all(map(_is_run_by_caller, objects_in(body.get("tools"))))
+    if nested(choice, "type") == "allowed_tools":
+        return choice.get("mode") == "required" and all(map(_is_run_by_caller, objects_in(choice.get("tools"))))
+    return nested(choice, "type") in ("function", "custom")
+
+
+def _is_run_by_caller(tool: dict[str, Json]) -> bool:
+    return tool.get("type") == "namespace" or _declared_name(tool) is not None
+
+
 class ResponsesTools(ToolFormat):
     def stored_conversation_fields(self) -> tuple[str, ...]:
         return ("previous_response_id", "conversation", "background")
