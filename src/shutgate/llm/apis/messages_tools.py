@@ -93,7 +93,7 @@ def requires_call(body: dict[str, Json]) -> bool:
     """Whether the model must call one of the caller's tools. After one of the provider's, it may answer in text."""
     choice, tools = body.get("tool_choice"), objects_in(body.get("tools"))
     if nested(choice, "type") == "tool":
-        return all(_is_run_by_caller(tool) for tool in tools if tool.get("name") == choice.get("name"))
+        return all(_is_run_by_caller(tool) for tool in tools if tool.get("name") == nested(choice, "name"))
     return nested(choice, "type") == "any" and all(map(_is_run_by_caller, tools))
 
 

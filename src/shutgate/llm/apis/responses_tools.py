@@ -54,7 +54,8 @@ def requires_call(body: dict[str, Json]) -> bool:
     if choice == "required":
         return all(map(_is_run_by_caller, objects_in(body.get("tools"))))
     if nested(choice, "type") == "allowed_tools":
-        return choice.get("mode") == "required" and all(map(_is_run_by_caller, objects_in(choice.get("tools"))))
+        allowed = objects_in(nested(choice, "tools"))
+        return nested(choice, "mode") == "required" and all(map(_is_run_by_caller, allowed))
     return nested(choice, "type") in ("function", "custom")
 
 
