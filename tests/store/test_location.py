@@ -222,6 +222,15 @@ def test_what_names_the_folder_beside_the_policy_reaches_the_same_store(repo):
         assert gate.run().authorize("kb.read").reason == "incident_deny"
 
 
+def test_naming_the_folder_beside_the_policy_does_not_pass_over_its_private_store(repo):
+    start(repo).close()
+    block(repo)
+    with Gate(repo.path, store=repo.folder / ".shutgate") as gate:
+        assert gate.run().authorize("kb.read").reason == "incident_deny"
+    assert "drill" in command(repo, "status", "--store", repo.folder / ".shutgate")
+    assert not (repo.folder / ".shutgate").exists()
+
+
 def test_the_store_follows_a_renamed_folder_and_a_new_repository(repo):
     (repo.folder / "old").mkdir()
     with Gate(repo.path.rename(repo.folder / "old/shutgate.yaml")) as gate:

@@ -103,7 +103,9 @@ def _named_folder(named: str) -> str:
         return str(follow_link(store))
     if os.path.isdir(named):
         return named
-    kept = _existing_in_git_folder(store)  # `git clean` may have removed the link to it
+    # A policy's `.shutgate` stands for its store, which may be private, or have lost its link to `git clean`.
+    private = PrivateStore(store.parent).find() if store.name == STORE_NAME else None
+    kept = private or _existing_in_git_folder(store)
     if kept:
         return kept
     _refuse_if_left_behind(_as_reached(named), store, store)
