@@ -14,6 +14,9 @@ import pytest
 from shutgate import Gate
 from shutgate.audit import moving
 from shutgate.gate.context import RunContext
+from shutgate.policy.compiled import CompiledPolicy
+from shutgate.policy.source import Source
+from shutgate.review.acceptance import Acceptance
 from shutgate.store import StoreError
 from shutgate.store.location import store_location
 from shutgate.store.replacement import open_unless_replaced
@@ -253,6 +256,27 @@ def test_a_store_that_went_with_the_git_folder_is_missed(repo, start_gate):
         start_gate(repo)
     shutil.rmtree(repo.folder / ".shutgate")  # as that message advises
     assert reason(start_gate(repo), "kb.read") == "policy_ok"
+
+
+@pytest.mark.parametrize("start_gate", [start, start_library])
+def test_a_service_does_not_start_afresh_beside_the_store_of_the_git_folders_owner(repo, monkeypatch, start_gate):
+    start_gate(repo).close()
+    block(repo)
+    git(repo.folder, "clean", "-xfd")
+    # The service owns the policy's folder but not the git folder, and cannot look into the other account's home.
+    for module in ("git_folder", "replacement"):
+        monkeypatch.setattr(f"shutgate.store.{module}.trusted_work_tree", lambda folder: None)
+    monkeypatch.setattr("shutgate.store.private.PrivateStore.find", lambda self: None)
+    with pytest.raises(StoreError, match="Another account has used a store"):
+        start_library(repo)
+    assert not (repo.folder / ".shutgate").exists()
+
+
+def test_check_names_the_place_where_a_relay_would_make_the_store(repo):
+    assert ".git/shutgate" in command(repo, "check")
+    acceptance = Acceptance.of(str(repo.path), os.environ.get("SHUTGATE_STATE"))
+    acceptance.review(CompiledPolicy(Source.read(repo.path)), record=True)  # as `init` does
+    assert os.path.basename(private_store(repo.folder)) in command(repo, "check")
 
 
 def test_a_named_store_that_git_removes_is_missed(repo):

@@ -138,8 +138,12 @@ class Invocation:
 
         if self._store_named and not create:  # Whoever names a store may look into it, whichever it is.
             return Store(self.store_location, create=False)
-        location = store_location(self.policy_path, self.given_store, self.state_folder() if create else None)
+        location = self.location_for_gate() if create else self.store_location
         return open_unless_replaced(location, self.policy_path, self.given_store, create)
+
+    def location_for_gate(self) -> str:
+        """Where the store is, or else where the policy's first gate would make it."""
+        return store_location(self.policy_path, self.given_store, self.state_folder())
 
     def state_folder(self) -> str | None:
         """The folder for a new store, if `mcp` or `hook` may be the policy's gate, since they would make it there."""

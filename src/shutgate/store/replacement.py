@@ -9,7 +9,7 @@ import os
 from contextlib import ExitStack, suppress
 from pathlib import Path
 
-from shutgate.git import tracks
+from shutgate.git import find_usable_work_tree, tracks
 from shutgate.policy.source import STORE_NAME, state_folders
 from shutgate.store.errors import StoreError
 from shutgate.store.git_folder import is_on_volume, trusted_work_tree
@@ -29,6 +29,8 @@ def open_unless_replaced(
     notes = _note_paths(location, policy_path, is_named)
     if notes:
         _refuse_if_tracked(location)
+    elif not is_named:
+        _refuse_if_noted_by_another_account(location, policy_path)
     note, noted = _first_note(notes)
     if note and not has_database(location):  # A new store would be in the way of one that is restored.
         raise _replaced(location, note, noted)
@@ -55,6 +57,20 @@ def _refuse_if_tracked(folder: str) -> None:
         )
 
 
+def _refuse_if_noted_by_another_account(location: str, policy_path: str) -> None:
+    """A git folder that is not trusted cannot choose the store, but a note in it still forbids making a second one."""
+    folder = _in_real_folder(policy_path).parent
+    work_tree = find_usable_work_tree(str(folder))
+    if work_tree is None or has_database(location) or is_on_volume(folder / STORE_NAME):
+        return
+    note = Path(work_tree.repository, _note_name(work_tree.in_main_tree(folder)))
+    if os.path.exists(note):
+        raise StoreError(
+            f"Another account has used a store for this policy, and a new one would forget its blocks and limits. "
+            f"Name one store for both accounts with SHUTGATE_STORE. Or, if that store is gone, delete the file {note}."
+        )
+
+
 def _note_paths(location: str, policy_path: str, is_named: bool) -> list[Path]:
     """Where the note may be. It is written to the last, which is in the state folder if the git folder is read-only.
 
@@ -73,7 +89,7 @@ def _note_paths(location: str, policy_path: str, is_named: bool) -> list[Path]:
         note_folders.append(os.path.join(os.path.abspath(state_folders()[-1]), "stores"))
 
     def paths(subject: Path) -> list[Path]:
-        return [Path(each, f"shutgate-store-{_digest(os.fsencode(subject))}") for each in note_folders]
+        return [Path(each, _note_name(subject)) for each in note_folders]
 
     if is_named or (store.is_relative_to(work_tree.top) and is_on_volume(store)):
         return paths(store)
@@ -81,6 +97,10 @@ def _note_paths(location: str, policy_path: str, is_named: bool) -> list[Path]:
     if store == folder / STORE_NAME or any(map(os.path.exists, paths(folder))):
         return paths(folder)
     return paths(work_tree.in_main_tree(folder))
+
+
+def _note_name(subject: Path) -> str:
+    return f"shutgate-store-{_digest(os.fsencode(subject))}"
 
 
 def _in_real_folder(path: str) -> Path:

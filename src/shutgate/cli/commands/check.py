@@ -10,6 +10,7 @@ from shutgate.cli.servers import client_option
 from shutgate.gate import locked_servers
 from shutgate.gate.acceptance import waiting_notice
 from shutgate.onboarding.configs.finding import find_clients
+from shutgate.policy.errors import PolicyError
 from shutgate.policy.source import shown_path
 from shutgate.review.check.readiness import CheckedStore
 from shutgate.review.check.report import CheckReport, check_policy
@@ -26,7 +27,7 @@ def check(invocation: Invocation, strict: bool, min_score: int, configs: tuple[s
     policy = invocation.policy()
     clients = find_clients(policy.source.folder, configs)
     with ExitStack() as stack:
-        state = CheckedStore.of(invocation.store_location, lambda: stack.enter_context(invocation.store()))
+        state = CheckedStore.of(_store_location(invocation), lambda: stack.enter_context(invocation.store()))
         if state.store:
             locked_servers.check_against_store(policy, state.store)
         with progress("Checking", last_seq(state.store) if state.store else None) as update:
@@ -42,6 +43,13 @@ def check(invocation: Invocation, strict: bool, min_score: int, configs: tuple[s
             say(waiting_notice(growth), fg="yellow")
         _print_result(report, shown_path(policy.source.path), ok)
     return 0 if ok else FINDING
+
+
+def _store_location(invocation: Invocation) -> str:
+    try:
+        return invocation.location_for_gate()
+    except PolicyError:  # Checking needs no state folder that can be written.
+        return invocation.store_location
 
 
 def _print(report: CheckReport) -> None:
