@@ -10,6 +10,7 @@ from shutgate.audit.records import Logged
 from shutgate.audit.redaction import DIGEST_PREFIX
 from shutgate.cli.output import OUTCOME_COLOURS, emit, say
 from shutgate.policy.values import json_line
+from shutgate.text import listing
 
 _LINE = "{:>5}  {:<19}  {:<20}  {:<18}  {:<20}  {:<17}  {}"
 _HEADINGS = ("SEQ", "TIME (UTC)", "RUN", "AGENT/TENANT/USER", "TOOL", "WHAT", "DETAILS (# is a digested value)")
@@ -58,6 +59,12 @@ def _line(record: Logged) -> str:
     return _LINE.format(*(str(cell or "-") for cell in cells), _details(record))
 
 
+def _in_words(value: object) -> str:
+    if type(value) is list and value:
+        return listing(map(str, value), "and", most=len(value))
+    return str(value)
+
+
 def _details(record: Logged) -> str:
     words = [record["reason"] or record.get("status") or record.get("detail") or ""]
     if record.get("detail") and not record["reason"]:  # the sentence says it all
@@ -68,5 +75,5 @@ def _details(record: Logged) -> str:
     if record["event"] == "policy_loaded":
         rest = {"policy": record["policy"], **rest}
     if rest:
-        words.append(f"({', '.join(f'{name} {value}' for name, value in rest.items())})")
+        words.append(f"({', '.join(f'{name} {_in_words(value)}' for name, value in rest.items())})")
     return " ".join(words).strip()
