@@ -3,7 +3,7 @@
 import asyncio
 import random
 import socket
-from contextlib import asynccontextmanager
+from contextlib import asynccontextmanager, suppress
 
 import h11
 import pytest
@@ -140,8 +140,8 @@ def test_a_client_that_waits_is_asked_for_its_body_only_if_that_is_wanted():
     assert replies(uvloop.run(run()), [b"POST"] * 2) == [(200, b"hello"), (403, b"no")]
 
 
-@pytest.mark.parametrize("size", [10, 200_000, 5 * MIB])
-def test_a_client_that_leaves_is_noticed_whatever_the_size_of_its_body(size):
+@pytest.mark.parametrize(("size", "behind"), [(10, b""), (200_000, b""), (5 * MIB, b""), (10, LAST)])
+def test_a_client_that_leaves_is_noticed_whatever_it_has_sent(size, behind):
     async def run():
         waiting, left = asyncio.Event(), asyncio.Event()
 
@@ -152,13 +152,77 @@ def test_a_client_that_leaves_is_noticed_whatever_the_size_of_its_body(size):
             await left.wait()
 
         async with connected(wait) as (_, _, writer):
-            writer.write(request(b"POST", b"/", b"a" * size))
+            writer.write(request(b"POST", b"/", b"a" * size) + behind)
             await waiting.wait()
             assert not left.is_set()
             writer.close()
             await left.wait()
 
     uvloop.run(run())
+
+
+@pytest.mark.parametrize("head", [b"HTTP/1.1\r\nConnection: close", b"HTTP/1.0"])
+def test_a_refusal_reaches_a_client_that_asks_to_close_and_is_still_sending(head):
+    """nginx and urllib are such clients. Closing with their body unread would reset the connection."""
+
+    def send(address):
+        with socket.create_connection(address, timeout=30) as client:
+            client.sendall(b"POST /refuse %b\r\nContent-Length: %d\r\n\r\n%b" % (head, 20 * MIB, b"a" * 20 * MIB))
+            return client.makefile("rb").read()
+
+    async def run():
+        async with connected() as (_, _, writer):
+            return await asyncio.to_thread(send, writer.get_extra_info("peername"))
+
+    assert replies(uvloop.run(run()), [b"POST"]) == [(403, b"no")]
+
+
+def chunked(path, size, trailer):
+    head = b"POST %b HTTP/1.1\r\nHost: a\r\nTransfer-Encoding: chunked\r\n\r\n" % path
+    return head + b"%x\r\n%b\r\n0\r\n%b" % (size, b"a" * size, trailer)
+
+
+@pytest.mark.parametrize(("budget", "size"), [(48 * MIB, MIB), (30_000, 50_000)])
+def test_fields_after_a_refused_body_are_limited_and_counted(monkeypatch, budget, size):
+    monkeypatch.setattr(connection, "MAX_BUFFERED_BYTES", budget)
+
+    async def run():
+        async with connected() as (_, reader, writer):
+            sent = chunked(b"/refuse", 2 * MIB, b"A: " + b"b" * size)
+            writer.write(sent[:100])
+            await reader.readuntil(b"no")
+            writer.write(sent[100:])
+            with suppress(ConnectionError):
+                assert await reader.read() == b""
+
+    uvloop.run(run())
+
+
+def test_fields_after_a_body_are_not_kept_by_an_idle_connection():
+    async def run():
+        async with connected() as (server, reader, writer):
+            writer.write(chunked(b"/", 1, b"A: b\r\n\r\n"))
+            await reader.readuntil(b"\r\n\r\na")
+            return [each._headers for each in server._connections.open]
+
+    assert uvloop.run(run()) == [[]]
+
+
+def test_a_reply_that_has_started_has_its_head_even_if_the_client_is_behind():
+    async def answer(exchange):
+        exchange.connection.pause_writing()
+        starting = asyncio.create_task(exchange.start(200, []))
+        await asyncio.sleep(0)
+        starting.cancel()  # as `KeepAlive` does when the reply is ready
+        exchange.connection.resume_writing()
+        await exchange.write(b"ready", is_last=exchange.started)
+
+    async def run():
+        async with connected(answer) as (_, reader, writer):
+            writer.write(LAST)
+            return await reader.read()
+
+    assert replies(uvloop.run(run()), [b"POST"]) == [(200, b"ready")]
 
 
 def test_a_header_cannot_start_another():

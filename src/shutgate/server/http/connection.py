@@ -26,6 +26,7 @@ _MAX_REQUEST_BYTES = 64 * 2**20  # A refused body is read to its end, so that it
 _DROPPED_BYTES_PER_SECOND = 2**30  # Of all refused bodies together.
 _FREE_CHUNKS = 4096
 _MIN_CHUNK_BYTES = 256  # On average, beyond the free chunks. Each chunk costs a call from the parser into Python.
+_BYTES_PER_CHUNK = 32  # For its size and line ends. Any more counts toward the limit on the head.
 _BYTES_PER_HEADER = 160  # What Python needs for a header besides its text.
 _BYTES_PER_REQUEST = 4096
 
@@ -97,8 +98,8 @@ class Connection(asyncio.Protocol):
         self.writable.set()
 
     def resume_reading(self) -> None:
-        """Reading stays paused while requests wait, or while the unread part of a body is large."""
-        if len(self._exchanges) <= 1 and not (self._in_body and self._in_body.is_full):
+        """Reading stays paused while the unread part of a body is large."""
+        if not (self._in_body and self._in_body.is_full):
             self.transport.resume_reading()
 
     def mark_admitted(self) -> None:
@@ -117,8 +118,11 @@ class Connection(asyncio.Protocol):
         self._shared.idle.remove(self)
         self._shared.idle.add(self, 1)
         if not answered.keep_alive:
-            self.transport.close()
-            return
+            if answered.has_arrived:
+                self.transport.close()
+                return
+            # Closing with the body unread would reset the connection, and the client could lose its reply.
+            self.transport.write_eof()
         self.resume_reading()
         if self._exchanges:
             self._start_answering(self._exchanges[0])
@@ -134,7 +138,6 @@ class Connection(asyncio.Protocol):
         self._arrived_bytes += len(data)
         self._new_bytes = len(data)
         if self._in_body and self._in_body.ended:
-            self._new_bytes = 0
             self._pace_dropping(len(data))
         elif self._in_body and self._admitted and len(self._exchanges) == 1:
             self._new_bytes = 0
@@ -145,7 +148,7 @@ class Connection(asyncio.Protocol):
         framing_bytes = self._arrived_bytes - self._body_bytes
         if self._body_bytes > _MAX_REQUEST_BYTES:
             self._refuse(413, "The request is too large.")
-        elif self._parser and framing_bytes > MAX_HEAD_BYTES + self._body_bytes:
+        elif self._parser and framing_bytes > MAX_HEAD_BYTES + _BYTES_PER_CHUNK * self._chunks:
             self._refuse(431, HEAD_TOO_LARGE)
 
     def _pace_dropping(self, size: int) -> None:
@@ -211,8 +214,6 @@ class Connection(asyncio.Protocol):
         self._exchanges.append(self._in_body)
         if len(self._exchanges) == 1:
             self._start_answering(self._in_body)
-        else:
-            self.transport.pause_reading()
 
     def on_body(self, data: bytes) -> None:
         assert self._in_body is not None
@@ -221,6 +222,9 @@ class Connection(asyncio.Protocol):
         if self._chunks > _FREE_CHUNKS + self._body_bytes / _MIN_CHUNK_BYTES:
             self._refuse(400, f"The body comes in too many chunks. Send {_MIN_CHUNK_BYTES} bytes or more in each.")
             raise _StopParsing
+        if self._in_body.ended:  # The body of a refused request is dropped.
+            self._new_bytes -= len(data)
+            return
         self._in_body.add_to_body(data)
         if self._in_body.is_full:
             self.transport.pause_reading()
@@ -231,9 +235,12 @@ class Connection(asyncio.Protocol):
             return
         self._quiet_since, self._arriving_since = time.monotonic(), None
         self._arrived_bytes = self._body_bytes = self._chunks = 0
+        self._headers = []
         exchange.finish_body()
         if exchange.ended:
             self._shared.buffered.remove(self)
+            if not exchange.keep_alive:
+                self.transport.close()
         if not exchange.keep_alive:  # Whatever follows is ignored.
             self._parser = None
             raise _StopParsing
@@ -250,7 +257,7 @@ class Connection(asyncio.Protocol):
         if self._arriving_since is None:
             if not self._exchanges and now > self._quiet_since + IDLE_SECONDS:
                 self.transport.close()
-        elif len(self._exchanges) > 1:  # The client is not to blame while reading is paused.
+        elif len(self._exchanges) > 1:  # The client is not to blame while its request waits behind another.
             self._arriving_since = now
         elif now > self._arriving_since + REQUEST_SECONDS + self._body_bytes / SLOWEST_BYTES_PER_SECOND:
             self._refuse(408, "The request took too long to arrive.")

@@ -76,10 +76,9 @@ class HttpExchange:
         return self._unread_bytes > _PAUSE_BYTES
 
     def add_to_body(self, data: bytes) -> None:
-        if not self.ended:
-            self._unread.append(data)
-            self._unread_bytes += len(data)
-            self.wake_reader()
+        self._unread.append(data)
+        self._unread_bytes += len(data)
+        self.wake_reader()
 
     def finish_body(self) -> None:
         self.has_arrived = True
@@ -122,9 +121,7 @@ class HttpExchange:
     async def start(self, status: int, headers: Headers) -> None:
         """The body is sent in chunks, unless the headers give its length."""
         self._is_chunked = not any(name == b"content-length" for name, _ in headers)
-        head = self._head(status, headers, b"transfer-encoding: chunked\r\n" if self._is_chunked else b"")
-        await self.connection.writable.wait()
-        self._write(head)
+        self._write(self._head(status, headers, b"transfer-encoding: chunked\r\n" if self._is_chunked else b""))
 
     async def write(self, data: bytes, is_last: bool = False) -> None:
         """Waits while the client is behind."""
