@@ -10,6 +10,7 @@ import subprocess
 import threading
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
+from itertools import accumulate
 from pathlib import Path
 
 import pytest
@@ -18,6 +19,7 @@ from shutgate.server import quotas
 from shutgate.server.endpoint import Endpoint
 from shutgate.server.endpoints import ENDPOINTS, register
 from shutgate.server.quotas import MemoryBudget, Quotas, Throttled
+from shutgate.server.request import Request
 from tests.rigs.gateway import Gateway, bearer, evaluation, token
 from tests.rigs.project import eventually
 from tests.rigs.provider import Call, events
@@ -182,6 +184,49 @@ def test_an_agent_does_not_queue_behind_the_work_of_another():
         return order
 
     assert asyncio.run(order_of_turns()).index("quiet") == 1
+
+
+class Arrived:
+    """Stands in for the exchange of a request that has come whole."""
+
+    method, path, query, has_arrived = "POST", "/", b"", True
+
+    def __init__(self, body, zeros=0):
+        self.body = body
+        self.headers = [(b"content-length", b"0" * zeros + b"%d" % len(body))]
+
+    async def read(self):
+        return [self.body]
+
+
+def test_parsed_bodies_do_not_pile_up_while_they_wait_for_their_turns(monkeypatch):
+    held = []
+
+    def parse(body):
+        held.append(+1)
+        return json.loads(body)
+
+    async def read(pacer):
+        await Request(Arrived(b"[%b[]]" % (b"[]," * 30_000)), pacer).json(MIB)
+        held.append(-1)
+
+    async def read_all():
+        pacer = Quotas(MIB).new_pacer()
+        await asyncio.gather(*(read(pacer) for _ in range(8)))
+
+    monkeypatch.setattr("shutgate.server.request.parse_json", parse)
+    asyncio.run(read_all())
+    assert max(accumulate(held)) <= 2
+
+
+def test_a_scanned_body_keeps_the_weight_of_its_long_numbers():
+    request = Request(Arrived(json.dumps([10**4000] * 20 + ["," * 100_000]).encode()), Quotas(MIB).new_pacer())
+    asyncio.run(request.json(MIB))
+    assert request.is_large
+
+
+def test_a_length_may_begin_with_any_number_of_zeros():
+    assert asyncio.run(Request(Arrived(b"[1]", zeros=5000), Quotas(MIB).new_pacer()).json(MIB)) == [1]
 
 
 def test_a_connection_takes_only_so_many_requests_headers_and_chunks(project):

@@ -71,7 +71,7 @@ class Pacer:
         self._last_turn = -math.inf
         everyone.append(self)
 
-    async def take_turn(self, work_seconds: float) -> None:
+    async def take_turn(self, work_seconds: float, goes_first: bool = False) -> None:
         """Returns when the caller may start work that is estimated to take this long."""
         if not self._waiting and not self._work.overdrawn_seconds():
             self._start(work_seconds)
@@ -79,7 +79,10 @@ class Pacer:
         if not self._waiting:
             self._schedule_next_turn()
         turn = asyncio.get_running_loop().create_future()
-        self._waiting.append((turn, work_seconds))
+        if goes_first:
+            self._waiting.appendleft((turn, work_seconds))
+        else:
+            self._waiting.append((turn, work_seconds))
         await turn
 
     def _start(self, work_seconds: float) -> None:

@@ -118,14 +118,19 @@ class Request:
     def _declared_bytes(self) -> int:
         if b"transfer-encoding" in self.headers:
             return _READ_AHEAD_BYTES
-        return int(self.headers.get(b"content-length", 0))
+        return self._content_length()
+
+    def _content_length(self) -> int:
+        """The parser allows 20 digits after any number of zeros, and `int` refuses a very long text."""
+        return int(self.headers.get(b"content-length", b"0")[-20:])
 
     async def json(self, max_bytes: int, max_values: int = MAX_CALL_VALUES, is_tool_call: bool = True) -> Json:
         """Returns the parsed body when it is the caller's turn to work on it. Raises Rejection or Throttled."""
         body = await self.body(max_bytes)
         size = upper_bound(body)
+        is_scanned = False
         if size is None or size.values > max_values:
-            size = await self._scan(body, max_values)
+            size, is_scanned = await self._scan(body, max_values), True
             self._reserve(size.memory_bytes)
         await self._pacer.take_turn(size.parsing_seconds)
         try:
@@ -133,14 +138,16 @@ class Request:
         except ValueError as error:
             raise NotJson(body, json_fault(error)) from None
         del body
-        if size.values > _FEW_VALUES or self.body_bytes > _FEW_BYTES:  # or the bound is close enough
+        # For a small body, the bound is close enough.
+        if not is_scanned and (size.values > _FEW_VALUES or self.body_bytes > _FEW_BYTES):
             size = size_of_parsed(value, self.body_bytes)
         self._reserve(size.memory_bytes)
         work_seconds = size.checking_seconds
         self.is_large = work_seconds > _LARGE_WORK_SECONDS
         if is_tool_call:
             work_seconds += self.body_bytes * _CALL_SECONDS_PER_BYTE
-        await self._pacer.take_turn(work_seconds)
+        # It goes ahead of the requests that are still unparsed, so that parsed bodies do not pile up in the queue.
+        await self._pacer.take_turn(work_seconds, goes_first=True)
         return value
 
     async def _scan(self, body: bytes, max_values: int) -> JsonSize:
@@ -162,7 +169,7 @@ class Request:
         """Returns the whole body, which need not be JSON. The connection bounds how long it may take to arrive."""
         if self.headers.get(b"content-encoding", b"identity") != b"identity":
             raise Rejection(415, "unsupported_media_type", "Send the body uncompressed.")
-        expected_bytes = int(self.headers.get(b"content-length", 0))
+        expected_bytes = self._content_length()
         self._expect_bytes(expected_bytes, max_bytes)
         body = io.BytesIO()  # It grows in place, and gives up its bytes without copying them.
         while True:
