@@ -42,7 +42,7 @@ def later(seconds, first, second):
 
     def observe(project):
         before = first(project)
-        project.monkeypatch.setattr("shutgate.store.sqlite.SQLite.now", lambda _: time.time() + seconds)
+        project.monkeypatch.setattr("shutgate.store.clock.SystemClock.now", lambda _: time.time() + seconds)
         return before, second(project)
 
     return observe

@@ -35,7 +35,7 @@ class Driver:
         self.now = now
         self.approval_ids = []
         self.call_ids = []  # of the calls that replies gave out
-        monkeypatch.setattr("shutgate.store.sqlite.SQLite.now", lambda _: self.now)
+        monkeypatch.setattr("shutgate.store.clock.SystemClock.now", lambda _: self.now)
         if project.store.startswith("postgres"):
             monkeypatch.setattr("shutgate.store.postgres.server.ServerState.now", lambda _: self.now)
         # No guarantee depends on the background thread, and without it a seed always gives the same history.

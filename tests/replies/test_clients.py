@@ -6,6 +6,7 @@ the reply is held, and then for the same again, which they reject. The user then
 
 import json
 import os
+import re
 import subprocess
 import threading
 import uuid
@@ -75,7 +76,9 @@ def served(gateway):
     gateway.provider.received.clear()
     gateway.provider.answer = Turns(*conversation())
     yield gateway
-    assert "msg_shutgate_" not in json.dumps([each.body for each in gateway.provider.received])
+    received = json.dumps([each.body for each in gateway.provider.received])
+    assert "msg_shutgate_" not in received
+    assert not re.findall("call_[0-9a-f]{24}", received), "the provider was sent an id that the gate made up"
 
 
 @pytest.mark.parametrize("options", [{}, {"stream": True, "eager": True}], ids=["whole", "eager"])
