@@ -26,6 +26,7 @@ _CALL_SECONDS_PER_BYTE = 8e-9  # A tool call's arguments are also digested, and 
 
 JSON = (b"content-type", b"application/json")
 TEXT = (b"content-type", b"text/plain; charset=utf-8")
+NO_RETRY = (b"x-should-retry", b"false")  # The official SDKs heed it.
 EVENTS: Headers = (
     (b"content-type", b"text/event-stream"),
     (b"cache-control", b"no-cache, no-transform"),

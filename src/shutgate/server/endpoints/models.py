@@ -12,30 +12,22 @@ from shutgate.dispatch.judging.requests import start_judging
 from shutgate.dispatch.judging.streams import JudgedStream
 from shutgate.dispatch.sending import Reply, dispatch
 from shutgate.dispatch.streams import Stream
-from shutgate.gate.budget_reservation import DEFAULT_TTL_SECONDS, BudgetReservation, release_for
 from shutgate.gate.context import RunContext
-from shutgate.gate.dry_run import evaluate_route
 from shutgate.gate.model_call import ModelCall
 from shutgate.llm import apis, errors, published, requests
 from shutgate.llm.apis.base import ModelApi
-from shutgate.llm.requests import MAX_REQUEST_BYTES, as_fields
-from shutgate.policy.values import Json
+from shutgate.llm.requests import MAX_REQUEST_BYTES
 from shutgate.server.checks import WORKSPACE_HEADER
 from shutgate.server.endpoint import Endpoint
 from shutgate.server.http.exchange import Headers, HttpExchange
 from shutgate.server.keep_alive import KeepAlive
-from shutgate.server.reply_memory import ReplyMemory
-from shutgate.server.request import EVENTS, JSON, NotJson, Rejection, Request
-from shutgate.state.ledger.money import usd
+from shutgate.server.models.fields import read_fields
+from shutgate.server.models.listing import MODELS_PATH, list_routes
+from shutgate.server.models.reply_memory import ReplyMemory
+from shutgate.server.models.reservations import RESERVATIONS_PATH, release, reserve
+from shutgate.server.request import EVENTS, JSON, Rejection, Request
 from shutgate.state.limits.planner import counts_spend
-from shutgate.store import StoreError
-from shutgate.text import format_time, mention
 
-_MODELS, _RESERVATIONS = "/v1/models", "/v1/reservations"
-_NO_RETRY = (b"x-should-retry", b"false")
-_RESERVATION_FIELDS = {"route", "calls", "max_input_tokens", "ttl"}
-_MAX_RESERVATION_BYTES = 4096
-_MAX_REQUEST_VALUES = 150_000  # The 300,000 token ids that OpenAI embeds in one request count as 100,000.
 _AZURE_PATH = re.compile(r"/openai(?:/v1|/deployments/(?P<deployment>[^/]+))?(?P<rest>/.*)", re.DOTALL)
 
 
@@ -48,14 +40,14 @@ class Models(Endpoint):
         if path in apis.BY_PATH:
             context = _in_workspace(context, request.header(WORKSPACE_HEADER), self.worker.config.workspaces)
             await self._dispatch(request, context, apis.BY_PATH[path], deployment)
-        elif path == _MODELS or path.startswith(f"{_MODELS}/"):
-            await self._list(request, context, path)
-        elif path == _RESERVATIONS:
-            await self._reserve(request, context)
-        elif path.startswith(f"{_RESERVATIONS}/"):
-            await self._release(request, context)
+        elif path == MODELS_PATH or path.startswith(f"{MODELS_PATH}/"):
+            await list_routes(self.worker.decision_point, request, context, path)
+        elif path == RESERVATIONS_PATH:
+            await reserve(self.worker.decision_point, request, context)
+        elif path.startswith(f"{RESERVATIONS_PATH}/"):
+            await release(self.worker.decision_point, request, context)
         else:
-            served = ", ".join([*apis.BY_PATH, _MODELS, _RESERVATIONS])
+            served = ", ".join([*apis.BY_PATH, MODELS_PATH, RESERVATIONS_PATH])
             raise Rejection(404, "not_found", f"Under /v1, this gateway serves only {served}.")
 
     async def reject(self, request: Request, rejection: Rejection) -> None:
@@ -65,7 +57,7 @@ class Models(Endpoint):
     async def _dispatch(self, request: Request, context: RunContext, api: ModelApi, deployment: str | None) -> None:
         request.expect("POST")
         try:
-            body, problem = await _read_fields(request, MAX_REQUEST_BYTES)
+            body, problem = await read_fields(request, MAX_REQUEST_BYTES)
         except Rejection as rejection:
             if rejection.status == 413:  # It is a call that was refused, so it is recorded as one.
                 unread = requests.ModelRequest(api, deployment or "", {})
@@ -84,10 +76,10 @@ class Models(Endpoint):
         judge = await start_judging(send, coding_agent(request.header(b"user-agent")), request.is_large)
         assert request.quota is not None
         memory = ReplyMemory(request.quota)
-        if judge:
-            judge.count_memory = memory.hold_for_judging
         try:
             reply = await dispatch(send, memory.make_room)
+            if judge:
+                judge.count_memory = memory.hold_for_judging if reply.stream else memory.hold_whole_for_judging
             if reply.stream:
                 # A stream can last for minutes, and from here on only the encoded request is kept.
                 body.clear()
@@ -114,84 +106,6 @@ class Models(Endpoint):
         is_prepaid = policy.rules.providers[route.provider].prepaid
         if is_prepaid or counts_spend(policy.grants_of_route(name, principal), principal):
             await asyncio.to_thread(published.load)
-
-    async def _list(self, request: Request, context: RunContext, path: str) -> None:
-        """Each entry has the fields of both SDKs."""
-        request.expect("GET")
-        decision_point = self.worker.decision_point
-        active_policy = await decision_point.acurrent_policy()
-        policy, now = active_policy.policy, decision_point.store.now()
-        principal = context.principal(policy)
-        refusal = active_policy.invalid or context.invalid or principal.refusal
-        if refusal:
-            raise Rejection(403, refusal.decision.reason, refusal.decision.detail, [_NO_RETRY])
-        shared = {
-            "object": "model",
-            "type": "model",
-            "created": 0,
-            "created_at": format_time(0),
-            "owned_by": "shutgate",
-        }
-        names = [
-            name
-            for name in sorted(policy.rules.routes)
-            if evaluate_route(policy, principal, name, now).outcome == "allow"
-        ]
-        listed = [{"id": name, "display_name": name, **shared} for name in names]
-        name = path.removeprefix(f"{_MODELS}/")
-        if path == _MODELS:
-            ends = {"has_more": False, "first_id": min(names, default=None), "last_id": max(names, default=None)}
-            await request.respond_json(200, {"object": "list", "data": listed, **ends})
-        elif name in names:
-            await request.respond_json(200, listed[names.index(name)])
-        else:
-            raise Rejection(404, "route_not_allowed", "That is not a route granted to this caller.")
-
-    async def _reserve(self, request: Request, context: RunContext) -> None:
-        request.expect("POST")
-        body, problem = await _read_fields(request, _MAX_RESERVATION_BYTES)
-        unknown = body.keys() - _RESERVATION_FIELDS
-        if unknown:
-            name = mention(min(unknown), "that")
-            problem = f"A reservation takes route, calls, max_input_tokens and ttl, not {name}."
-        job = BudgetReservation(
-            self.worker.decision_point,
-            context,
-            body.get("route", ""),
-            body.get("calls", 0),
-            max_input_tokens=body.get("max_input_tokens", -1),
-            ttl_seconds=DEFAULT_TTL_SECONDS if body.get("ttl") is None else body["ttl"],
-            outlives_process=True,
-            problem=problem,
-        )
-        outcome = await job.authorize(blocking=False)
-        if outcome.decision.outcome != "allow":
-            raise Rejection(
-                402 if outcome.lacks_money else 403, outcome.decision.reason, outcome.decision.detail, [_NO_RETRY]
-            )
-        held = {"id": job.id, "route": body["route"], "run_id": context.id, "usd": usd(job.nanousd)}
-        await request.respond_json(201, {**held, "expires": format_time(job.ends or 0)})
-
-    async def _release(self, request: Request, context: RunContext) -> None:
-        request.expect("DELETE")
-        decision_point, name = self.worker.decision_point, request.path.removeprefix(f"{_RESERVATIONS}/")
-        try:
-            work = release_for(context.caller.agent or "", name)
-            ended = await decision_point.store.awrite(work, keep=True) if name.isidentifier() else None
-        except StoreError as error:
-            denial = decision_point.unavailable(error)
-            raise Rejection(503, denial.reason, denial.detail) from None
-        if not ended:
-            raise Rejection(404, "not_found", "This agent has no such reservation; it may have expired.")
-        await request.respond_json(200, {"id": name, "released_usd": usd(ended.amount)})
-
-
-async def _read_fields(request: Request, max_bytes: int) -> tuple[dict[str, Json], str | None]:
-    """A request's fields, or no fields and what is wrong with it. The gate then denies it, and records that."""
-    try:
-        return as_fields(await request.json(max_bytes, _MAX_REQUEST_VALUES, is_tool_call=False))
-    except NotJson as error:
-        return {}, error.message
 
 
 async def _send_whole(request: Request, reply: Reply, judge: ReplyJudge | None) -> None:

@@ -38,6 +38,11 @@ class ReplyMemory:
         except Throttled as throttled:
             raise UnreadableReply(throttled.message) from None
 
+    def hold_whole_for_judging(self, memory_bytes: int) -> None:
+        """For a reply that has been read to its end. The estimate includes the bytes that were read."""
+        self._stop_counting_reads()
+        self.hold_for_judging(memory_bytes)
+
     def release(self) -> None:
         self._for_judging.set(0)
         self._stop_counting_reads()

@@ -1,0 +1,1 @@
+"""The parts of the endpoint for model routes."""
