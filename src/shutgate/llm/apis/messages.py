@@ -183,7 +183,7 @@ class MessagesApi(ModelApi):
         return cap * findings.model_calls  # the cap applies to each call of the model
 
     def may_write_cache(self, body: bytes) -> bool:
-        return b'"cache_control"' in body
+        return body.rfind(b'"cache_control"') >= 0  # Clients mark their last message, so the search starts there.
 
     def read_usage(self, report: UsageReport, long_cache: bool) -> TokenCounts | None:
         usage = report.usage
