@@ -16,6 +16,7 @@ from urllib.parse import urlsplit
 
 from bench import environments
 from bench.environments import Environment, Source
+from bench.proxies.conversations import TOOL_NAMES
 from bench.proxies.provider import TOOL
 
 MODEL = "gpt-4o-mini"
@@ -104,7 +105,8 @@ def _shutgate(environment: Environment, folder: Path, port: int, upstream: str, 
         },
     }
     if judges:
-        policy["policy"] |= {"tool_calls": "judge", "allowlist": [{TOOL: {"args": {"note": {"matches": _NOTE}}}}]}
+        grants = [{TOOL: {"args": {"note": {"matches": _NOTE}}}}, *TOOL_NAMES]
+        policy["policy"] |= {"tool_calls": "judge", "allowlist": grants}
     (folder / "shutgate.yaml").write_text(json.dumps(policy))
     program = environment.program("shutgate")
     credit = [program, "credit", "mock", str(CREDIT_USD)]
