@@ -58,6 +58,25 @@ def test_a_model_cannot_leave_its_run_by_choosing_an_id_that_text_would_hide(age
     assert ask_after(agent, api, [in_text(look.id)], LOOK) == []
 
 
+@pytest.mark.parametrize("api", ["chat", "messages"])
+@pytest.mark.parametrize("streams", [False, True])
+def test_a_client_that_keeps_only_a_replys_text_stays_in_its_run(agent, api, streams):
+    def text_beside_look(tool, *earlier):
+        agent.provider.answer = Turns(["Observation: call_id: ", LOOK])
+        body = request(api, "look", tool, stream=streams)
+        body["messages"] += [{"role": "assistant", "content": text} for text in earlier]
+        body["tool_choice"] = "required" if api == "chat" else {"type": "any"}
+        return "\n".join(re.findall('"(?:content|text)": "(.*?)"', json.dumps(agent.send(body, agent.unnamed()))))
+
+    agent.start(policy=LOOK_ONCE)
+    assert "(call_id" not in text_beside_look("ping")
+    text = text_beside_look("final_answer")
+    if api == "chat" and not streams:  # smolagents cuts it there for a model that takes no stop sequences
+        text = text.partition("Observation:")[0]
+    assert "limit_exceeded" in text_beside_look("final_answer", text)
+    assert "(call_id: call_0)" in agent.provider.received[-1].body["messages"][-1]["content"]
+
+
 @pytest.mark.parametrize("provider_id", ["functions.look:0", "D681PevKs", "call_1__thought__" + "c2ln" * 1000])
 def test_the_provider_gets_its_own_ids_back_and_never_sees_the_gates(agent, api, provider_id):
     asked = Asked("look", {}, provider_id)

@@ -4,6 +4,7 @@ In each conversation the model asks for a refused call and a permitted one, then
 the reply is held, and then for the same again, which they reject. The user then says something more.
 """
 
+import asyncio
 import json
 import os
 import re
@@ -26,7 +27,7 @@ from tests.rigs.provider import Provider
 from tests.rigs.replies import SCHEMA, VERCEL, Asked, Turns, declare, request, with_routes
 
 POLICY = {
-    "allowlist": [{"look": {"limits": {"calls": 1, "per": "run"}}}, "final_answer"],
+    "allowlist": [{"look": {"limits": {"calls": 1, "per": "run"}}}, "final_answer", "transfer_to_clerk"],
     "writes": [{"refund": {"log": "all"}}, {"shell.run": {"args": {"command": "touch made"}, "auto": True}}],
 }
 ASKING = {"role": "user", "content": "Refund my order."}
@@ -158,12 +159,36 @@ def test_smolagents_which_has_no_adapter(served, monkeypatch, streams):
     # It would also run a call that it found in the text of a reply that has no other.
     in_text = json.dumps({"name": "wipe", "arguments": {"order": "A1"}})
     turns = [*turns[:3], turns[0], [in_text], [in_text, turns[0][1]], [Asked("final_answer", {"answer": "done"})]]
-    served.provider.answer = Turns(*turns)
+    # It drops all the calls of a step in which one fails.
+    served.provider.answer = Turns([*turns[0], Asked("final_answer", {"wrong": 1})], *turns)
     client = {"http_client": served.options["http_client"]}
     model = smolagents.OpenAIModel("gpt", api_base=f"{served.url}/v1", api_key=token("bot"), client_kwargs=client)
     tools = [Recording(name) for name in TOOLS]
     agent = smolagents.ToolCallingAgent(tools, model, verbosity_level=-1, stream_outputs=streams)
     assert (agent.run("Refund my order."), ran) == ("done", ["look", "refund"])
+
+
+@pytest.mark.parametrize("model_type", ["OpenAIChatCompletionsModel", "OpenAIResponsesModel"])
+def test_openai_agents_keeps_its_run_when_a_handoff_turns_its_history_into_text(served, model_type):
+    import agents
+
+    ran, asked = [], Asked("look", {"order": "A1"})
+
+    @agents.function_tool
+    def look(order: str) -> str:
+        ran.append(order)
+        return "ok"
+
+    async def converse():
+        options = {**served.options, "http_client": httpx2.AsyncClient(trust_env=False)}
+        async with openai.AsyncOpenAI(base_url=f"{served.url}/v1", **options) as client:
+            clerk = agents.Agent("clerk", tools=[look], model=getattr(agents, model_type)("gpt", client))
+            config = agents.RunConfig(nest_handoff_history=True, tracing_disabled=True)
+            return await agents.Runner.run(clerk.clone(name="desk", handoffs=[clerk]), "Look.", run_config=config)
+
+    served.provider.answer = Turns([asked], [Asked("transfer_to_clerk", {}, "call_1")], [asked])
+    assert "limit_exceeded" in asyncio.run(converse()).final_output
+    assert ran == ["A1"]
 
 
 def test_claude_codes_own_tools_have_the_names_that_hooks_give_them(served, tmp_path):

@@ -63,17 +63,22 @@ class Conversation:
         by_random_id = {name: each.stored.provider_id for name, each in self.found.items() if each.stored.is_random}
         return ProviderIds(by_random_id, are_in_text=bool(self._in_text))
 
+    @property
+    def starts_a_run(self) -> bool:
+        """Whether later requests can find their run only by an id from this request's reply."""
+        return self._can_be_followed and not (self._context.is_named or self._in_fields or self._in_text)
+
     @cached_property
     def run(self) -> RunContext:
         """The run of the reply's tool calls. A caller who names none gets one for each conversation."""
-        if self._context.is_named or not self._can_be_followed:  # a new run at each turn would reach no limit
+        if self.starts_a_run:
+            run_id = dated_id("conversation")
+        elif self._context.is_named or not self._can_be_followed:  # a new run at each turn would reach no limit
             run_id = self._context.id
         elif self._in_fields:
             run_id = self._in_fields[-1].run_id
-        elif self._in_text:  # the model can add to the text, so the first id decides
+        else:  # the model can add to the text, so the first id decides
             run_id = self._in_text[0].run_id
-        else:
-            run_id = dated_id("conversation")
         context = self._context.in_run(run_id, self._context.is_named)
         context.labels |= self.labels
         context.remembers |= not context.is_named and run_id != self._context.id

@@ -20,6 +20,10 @@ MAX_RESTORED_CHARACTERS = 16 * 2**20  # in one request
 _SHORT_ID = re.compile("[A-Za-z0-9]{9}")
 _LONG_ID = re.compile("call_([0-9a-f]{8})[0-9a-f]{16}")
 _RANDOM_ID = re.compile(rf"\b(?:{_LONG_ID.pattern}|{_SHORT_ID.pattern})\b")
+_ID_IN_TEXT = re.compile(
+    r"""['"]id['"]: ?['"]([^'"\s]{1,128})['"], ?['"]type['"]: ?['"]function['"]"""  # as smolagents repeats a call
+    r"""|call_id"?: ?"?(\w{1,128})"""  # as OpenAI Agents does in a nested handoff, and as `id_as_text` does
+)
 
 
 def new_call_id(provider_id: str | None) -> str:
@@ -38,6 +42,16 @@ def time_part(call_id: str) -> bytes:
     """The second in which `new_call_id` made an id. It is empty for most other ids."""
     found = _LONG_ID.fullmatch(call_id)
     return bytes.fromhex(found[1]) if found else b""
+
+
+def ids_in_text(text: str) -> list[str]:
+    """The ids of the calls that a text spells out, in their order."""
+    return ["".join(groups) for groups in _ID_IN_TEXT.findall(text)]
+
+
+def id_as_text(call_id: str) -> str:
+    """For a client that may keep a reply's text and drop its calls."""
+    return f"(call_id: {call_id})"
 
 
 class ProviderIds:

@@ -24,7 +24,7 @@ class JsonInText:
     """For an API whose text comes in parts. It adds one call to `calls` for the text, so that a stream is held."""
 
     def __init__(self, calls: list[ProposedCall], is_call_required: bool) -> None:
-        self.is_call_required = is_call_required
+        self._is_call_required = is_call_required
         self._calls = calls
         self._call: ProposedCall | None = None
         self._cut_parts: set[str] = set()
@@ -34,7 +34,7 @@ class JsonInText:
         return self._call is not None
 
     def search(self, texts: Iterable[Json]) -> None:
-        if self.is_call_required and not self.is_found and any(map(_has_json, texts)):
+        if self._is_call_required and not self.is_found and any(map(_has_json, texts)):
             self._call = ProposedCall()
             stand_for_text(self._call)
             self._calls.append(self._call)

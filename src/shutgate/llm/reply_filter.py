@@ -94,6 +94,8 @@ class ReplyFilter(ABC):
         """Nothing may keep `request_body`, which is cleared when a stream starts."""
         self.calls: list[ProposedCall] = []
         self.items: dict[str, ItemKind] = {}  # the ids of the reply's other parts, which a request may refer to
+        self.is_call_required = False  # the request has the model call one of the caller's tools
+        self.added_text = ""  # the gate's own words, to go beside the allowed calls on chat and Messages
         self.is_finished = False  # the model ended its turn, and was not cut off
         self.failed = False  # the caller has been given an error event
         self.memory_bytes = 0  # an estimate of what the held part of a stream takes, until it has been written

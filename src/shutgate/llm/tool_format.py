@@ -1,19 +1,16 @@
 """What a request says about tools: those that it declares, and the calls and results in its conversation."""
 
-import re
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping
 
 from msgspec import Struct, field
 
 from shutgate.known_items import KnownItem
-from shutgate.llm.call_ids import ProviderIds
+from shutgate.llm.call_ids import ProviderIds, ids_in_text
 from shutgate.llm.findings import RequestRefused, objects_in
 from shutgate.policy.values import Json
 from shutgate.text import mention
 
-# Some frameworks, such as smolagents, send their earlier calls back as text.
-_ID_IN_TEXT = re.compile(r"""['"]id['"]: ?['"]([^'"\s]{1,128})['"], ?['"]type['"]: ?['"]function['"]""")
 _MAX_IDS_IN_TEXT = 10_000
 
 
@@ -76,7 +73,7 @@ class History(Struct):
         content = message.get("content")
         for text in (content, *(part.get("text") for part in objects_in(content))):
             if type(text) is str:
-                self.ids_in_text += _ID_IN_TEXT.findall(text)
+                self.ids_in_text += ids_in_text(text)
         if len(self.ids_in_text) > _MAX_IDS_IN_TEXT:  # dropping some could drop the id that keeps the run
             detail = f"The conversation's text spells out more than {_MAX_IDS_IN_TEXT:,} tool calls."
             raise RequestRefused("invalid_request", detail)

@@ -16,6 +16,7 @@ from shutgate.gate.tool_call import ToolCall
 from shutgate.gate.tool_request import CallOptions
 from shutgate.known_items import KnownItem
 from shutgate.llm import errors
+from shutgate.llm.call_ids import id_as_text
 from shutgate.llm.reply_filter import (
     UNFINISHED,
     ProposedCall,
@@ -24,7 +25,7 @@ from shutgate.llm.reply_filter import (
     estimate_memory,
     read_object,
 )
-from shutgate.llm.tool_format import ToolSelection
+from shutgate.llm.tool_format import ToolName, ToolSelection
 from shutgate.policy.values import Json, encode_json
 from shutgate.store import StoreError, Transaction
 from shutgate.text import mention
@@ -35,6 +36,7 @@ UNJUDGEABLE = "unjudgeable_reply"
 _WHOLE_REPLY = "reply"  # stands in the log for the tool, when a reply that cannot be read has shown no call
 _BESIDE_A_BAD_CALL = "Another call in the same reply could not be read, so none of them is released."
 _UNDECLARED_NAMESPACE = "The request did not declare this tool in the namespace that the call gives it."
+_SMOLAGENTS_TOOL = ToolName("final_answer")
 _LARGE_REPLY_BYTES = 2**18  # reading more would hold up an event loop
 _HELD_SECONDS = 0.1  # after this long, a reply's earlier decisions may be out of date
 
@@ -183,6 +185,12 @@ class ReplyJudge:
             return
         for (each, _), call in zip(allowed, stored, strict=True):
             each.id, each.item_id = call.id, call.item_id
+        if stored and stored[0].id and self._conversation.starts_a_run and self._client_may_drop_calls():
+            self.filter.added_text = id_as_text(stored[0].id)
+
+    def _client_may_drop_calls(self) -> bool:
+        """smolagents keeps only the text of a step in which any call failed, and a model can make one fail."""
+        return self.filter.is_call_required and self._selection.was_declared(_SMOLAGENTS_TOOL)
 
     async def _work(self, work: Callable[[], T], in_thread: bool) -> T:
         if in_thread and not self._blocking:

@@ -118,7 +118,7 @@ class _Choice:
 class ChatFilter(ReplyFilter):
     def __init__(self, request_body: dict[str, Json]) -> None:
         super().__init__(request_body)
-        self._requires_call = _requires_call(request_body.get("tool_choice"))
+        self.is_call_required = _requires_call(request_body.get("tool_choice"))
         self._choices: dict[int, _Choice] = {}
         self._reply: dict[str, Json] = {}  # the whole reply, or the fields that every chunk has
         self._usage: Json = None  # from a chunk that also held part of a call, or came after one
@@ -145,11 +145,9 @@ class ChatFilter(ReplyFilter):
                 continue
             given = self._reply["choices"][position]
             message = _without_calls(given["message"]) | choice.released()
-            added, content = choice.released_text() + choice.refusals(), message.get("content")
-            if added and type(content) is list:
-                message["content"] = [*content, {"type": "text", "text": added}]
-            elif added:
-                message["content"] = f"{content or ''}{added}"
+            # The gate's words go first, since a client may cut the text at a stop sequence that the model wrote.
+            before = f"{self.added_text}\n" if self.added_text else ""
+            _surround_content(message, before, choice.released_text() + choice.refusals())
             given.pop("delta", None)
             given |= {"message": message, "finish_reason": choice.corrected_finish_reason()}
         return {**self._reply, REPORT_FIELD: report}
@@ -172,7 +170,7 @@ class ChatFilter(ReplyFilter):
         chunks = []
         for index, choice in self._choices.items():
             if choice.calls:
-                chunks += [self._chunk(index, delta) for delta in _deltas(choice)]
+                chunks += [self._chunk(index, delta) for delta in _deltas(choice, self.added_text)]
                 chunks.append(self._chunk(index, {}, choice.corrected_finish_reason()))
         chunks[-1][REPORT_FIELD] = report
         if self._usage is not None:
@@ -226,7 +224,7 @@ class ChatFilter(ReplyFilter):
 
     def _hold_json_in_text(self, choice: _Choice, message: dict[str, Json]) -> None:
         """Where a call is required, takes the text from its first `{` on out of a message or a delta."""
-        if not self._requires_call:
+        if not self.is_call_required:
             return
         self._hold_json_in_field(choice, message, "content")
         for part in objects_in(message.get("content")):  # Mistral gives a list of parts
@@ -277,9 +275,20 @@ class ChatFilter(ReplyFilter):
         return {**self._reply, "choices": [{"index": index, "delta": delta, "finish_reason": finish_reason}]}
 
 
-def _deltas(choice: _Choice) -> list[dict[str, Json]]:
+def _surround_content(message: dict[str, Json], before: str, after: str) -> None:
+    content = message.get("content")
+    if type(content) is list:
+        first, last = ([{"type": "text", "text": text}] if text else [] for text in (before, after))
+        message["content"] = [*first, *content, *last]
+    elif before or after:
+        message["content"] = f"{before}{content or ''}{after}"
+
+
+def _deltas(choice: _Choice, added_text: str) -> list[dict[str, Json]]:
     """The held text and the sentences, and then one whole delta for each call. Clients fail on a gap in the indexes."""
     text, released = choice.released_text() + choice.refusals(), choice.released()
+    if added_text:
+        text += f"\n{added_text}"
     deltas: list[dict[str, Json]] = [{"content": text}] if text else []
     for index, call in enumerate(released.get("tool_calls", ())):
         deltas.append({"tool_calls": [{"index": index, **call}]})

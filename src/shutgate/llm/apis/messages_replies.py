@@ -54,16 +54,9 @@ class _ToolUse(ProposedCall):
 
     def events(self) -> list[dict[str, Json]]:
         if self.refusal is not None:
-            empty: dict[str, Json] = {"type": "text", "text": ""}
-            delta = {"type": "text_delta", "text": self.refusal}
-        else:
-            empty = {**self.written(), "input": {}}
-            delta = {"type": "input_json_delta", "partial_json": self.arguments_text()}
-        return [
-            {"type": "content_block_start", "index": self.index, "content_block": empty},
-            {"type": "content_block_delta", "index": self.index, "delta": delta},
-            {"type": "content_block_stop", "index": self.index},
-        ]
+            return _text_events(self.index, self.refusal)
+        delta = {"type": "input_json_delta", "partial_json": self.arguments_text()}
+        return _block_events(self.index, {**self.written(), "input": {}}, delta)
 
 
 class MessagesFilter(ReplyFilter):
@@ -76,13 +69,20 @@ class MessagesFilter(ReplyFilter):
         self._held: list[_ToolUse | dict[str, Json]] = []
         self._stop_reason: Json = None
         self._lost_a_block = False
-        self._json_in_text = JsonInText(self.calls, requires_call(request_body))
+        self.is_call_required = requires_call(request_body)
+        self._json_in_text = JsonInText(self.calls, self.is_call_required)
 
     def read_whole(self, reply: dict[str, Json]) -> None:
         self._read_message(reply)
         self.end_stream()
 
     def write_whole(self, report: Json) -> dict[str, Json]:
+        message = self._written_message(report)
+        if self.added_text:
+            message["content"].append({"type": "text", "text": self.added_text})
+        return message
+
+    def _written_message(self, report: Json) -> dict[str, Json]:
         assert self._message is not None
         content = []
         for given, block in zip(self._message.get("content") or (), self._blocks, strict=False):
@@ -102,14 +102,16 @@ class MessagesFilter(ReplyFilter):
         if self.failed:
             return b""
         events = []
+        added = _text_events(len(self._blocks), self.added_text) if self.added_text else []
         for held in self._held:
             if isinstance(held, _ToolUse):
                 events += held.events()
             elif held["type"] == "message_start":
-                events.append({**held, "message": self.write_whole(report)})
+                events.append({**held, "message": self._written_message(report)})
             elif held["type"] == "message_delta":
                 delta = {**held["delta"], "stop_reason": self._corrected(held["delta"].get("stop_reason"))}
-                events.append({**held, "delta": delta, REPORT_FIELD: report})
+                events += [*added, {**held, "delta": delta, REPORT_FIELD: report}]
+                added = []
             else:
                 for holder in _text_holders(held):
                     self._json_in_text.cut_piece(str(held.get("index")), holder, "text")
@@ -139,7 +141,7 @@ class MessagesFilter(ReplyFilter):
                 self._stop_reason = stop_reason
         elif kind != "message_stop":
             return b""  # nobody knows what a client would make of an unknown event
-        if self._json_in_text.is_call_required:
+        if self.is_call_required:
             self._json_in_text.search(holder.get("text") for holder in _text_holders(event))
         if not self.calls:
             return typed_event(event)
@@ -212,6 +214,18 @@ class MessagesFilter(ReplyFilter):
         if stop_reason == "tool_use" and all(call.refusal is not None for call in self.calls):
             return "end_turn"
         return stop_reason
+
+
+def _block_events(index: int, empty: dict[str, Json], delta: dict[str, Json]) -> list[dict[str, Json]]:
+    return [
+        {"type": "content_block_start", "index": index, "content_block": empty},
+        {"type": "content_block_delta", "index": index, "delta": delta},
+        {"type": "content_block_stop", "index": index},
+    ]
+
+
+def _text_events(index: int, text: str) -> list[dict[str, Json]]:
+    return _block_events(index, {"type": "text", "text": ""}, {"type": "text_delta", "text": text})
 
 
 def _text_holders(event: dict[str, Json]) -> list[dict[str, Json]]:

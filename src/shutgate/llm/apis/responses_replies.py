@@ -161,7 +161,8 @@ class ResponsesFilter(ReplyFilter):
         self._response: dict[str, Json] | None = None
         self._final_event: dict[str, Json] | None = None
         self._sequence_number = -1  # of the latest event that was passed on
-        self._json_in_text = JsonInText(self.calls, requires_call(request_body))
+        self.is_call_required = requires_call(request_body)
+        self._json_in_text = JsonInText(self.calls, self.is_call_required)
 
     def read_whole(self, reply: dict[str, Json]) -> None:
         self._read_response(reply)
@@ -237,7 +238,7 @@ class ResponsesFilter(ReplyFilter):
             self._json_in_text.cut(holder)
 
     def _pass_or_hold(self, event: dict[str, Json]) -> bytes:
-        if self._json_in_text.is_call_required:
+        if self.is_call_required:
             self._json_in_text.search(holder.get("text") for holder in _text_holders(event))
             if event["type"] == _TEXT_DELTA:
                 self._json_in_text.search([event.get("delta")])
