@@ -133,6 +133,28 @@ def test_a_stored_result_labels_the_run_before_any_provider_sees_it(agent, api):
     assert [each["label"] for each in agent.project.records(event="label")] == ["private"]
 
 
+@pytest.mark.parametrize(
+    ("api", "used", "tool"),
+    [
+        ("messages", {"type": "server_tool_use", "name": "web_fetch"}, "builtin.web_fetch"),
+        ("messages", {"type": "server_tool_use", "name": "bash_code_execution"}, "builtin.code_execution"),
+        ("messages", {"type": "mcp_tool_use", "name": "read", "server_name": "wiki"}, "builtin.mcp.wiki"),
+        ("responses", {"type": "web_search_call"}, "builtin.web_search"),
+        ("responses", {"type": "mcp_call", "name": "read", "server_label": "wiki"}, "builtin.mcp.wiki"),
+    ],
+)
+def test_what_a_providers_tool_brought_into_a_conversation_labels_its_next_run(agent, api, used, tool):
+    labels = {name: {"from": [source], "providers": "any"} for name, source in [("web", tool), ("other", "builtin.x")]}
+    agent.start(policy=LABELLED["policy"], labels=labels).provider.answer = Turns([SEND])
+    body = request(api)
+    if api == "messages":
+        body["messages"] += [{"role": "assistant", "content": [used]}, {"role": "user", "content": "Go on."}]
+    else:
+        body["input"].append(used)
+    assert released(agent.send(body)) == []
+    assert [each["label"] for each in agent.project.records(event="label")] == ["web"]
+
+
 def test_a_result_whose_call_is_missing_may_be_from_any_source(agent):
     agent.start(**LABELLED).send({"model": "gpt", "messages": [{"role": "tool", "tool_call_id": "x", "content": "?"}]})
     assert agent.run.authorize("mail_send").reason == "label_not_allowed"

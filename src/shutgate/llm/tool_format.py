@@ -8,6 +8,7 @@ from msgspec import Struct, field
 from shutgate.known_items import KnownItem
 from shutgate.llm.call_ids import ProviderIds, ids_in_text
 from shutgate.llm.findings import RequestRefused, objects_in
+from shutgate.policy.provider_tools import provider_tool_name
 from shutgate.policy.values import Json
 from shutgate.text import mention
 
@@ -54,6 +55,7 @@ class History(Struct):
     ids_in_text: list[str] = field(default_factory=list)  # oldest first; the model may have written any of these
     calls: dict[str, set[ToolName]] = field(default_factory=dict)  # some servers use one id for many calls
     results: list[ToolResult] = field(default_factory=list)
+    provider_tools: set[str] = field(default_factory=set)  # those that a provider has run, as labels name them
     calls_have_ids: bool = True  # False if the request asks for calls in a form that has none
 
     def add_call(self, call_id: Json, name: ToolName) -> None:
@@ -65,6 +67,11 @@ class History(Struct):
         if type(call_id) is str:
             self.ids.append(call_id)
         self.results.append(ToolResult(call_id if type(call_id) is str else None, value, ok, is_final))
+
+    def add_provider_call(self, kind: str, server: Json = None) -> None:
+        name = provider_tool_name(kind, server)
+        if name is not None:
+            self.provider_tools.add(name)
 
     def add_text(self, message: dict[str, Json]) -> None:
         """Finds the calls that an assistant's message spells out. Raises RequestRefused if there are too many."""

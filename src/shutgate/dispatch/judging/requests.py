@@ -3,6 +3,7 @@
 import asyncio
 from collections import Counter
 from copy import copy
+from itertools import chain
 
 from msgspec.structs import replace
 
@@ -107,7 +108,8 @@ class _JudgedRequest:
     def _follow(self, history: History) -> None:
         conversation = self.conversation
         conversation.look_up(history)
-        conversation.find_labels(tool for each in history.results for tool in self._tools_of(each, history))
+        callers_tools = (tool for each in history.results for tool in self._tools_of(each, history))
+        conversation.find_labels(chain(callers_tools, history.provider_tools))
         self.new_results = self._awaited_results(history)
         self._format.restore_items(self.body, {name: each.stored.item for name, each in conversation.found.items()})
         if conversation.found:

@@ -35,6 +35,11 @@ class MessagesTools(ToolFormat):
                     ok = not block.get("is_error") and block.get("status") in (None, "completed")
                     is_final = block.get("status") != "running"
                     history.add_result(block.get("tool_use_id"), block.get("content"), ok, is_final)
+                elif block.get("type") == "server_tool_use":
+                    name = str(block.get("name"))
+                    history.add_provider_call("code_execution" if name.endswith("_code_execution") else name)
+                elif block.get("type") == "mcp_tool_use":
+                    history.add_provider_call("mcp", block.get("server_name"))
         return history
 
     def remove_tools(self, body: dict[str, Json], selection: ToolSelection) -> None:

@@ -33,6 +33,8 @@ _RESULTS = (
     *("function_call_output", "custom_tool_call_output", "apply_patch_call_output", "computer_call_output"),
     *("local_shell_call_output", "shell_call_output"),
 )
+# Each of these holds a call that the provider has run, and its result.
+_PROVIDER_CALLS = ("code_interpreter_call", "file_search_call", "image_generation_call", "mcp_call", "web_search_call")
 _ANSWERED_ID_FIELDS = ("call_id", "approval_request_id")
 
 
@@ -78,6 +80,8 @@ class ResponsesTools(ToolFormat):
                 history.add_call(item.get("call_id"), name)
             elif item.get("type") in _RESULTS:
                 history.add_result(item.get("call_id") or item.get("id"), _value(item.get("output")), _ok(item))
+            elif item.get("type") in _PROVIDER_CALLS:
+                history.add_provider_call(item["type"].removesuffix("_call"), item.get("server_label"))
             else:  # such as the answer to a tool search, or to a request for approval
                 history.ids += [item[field] for field in _ANSWERED_ID_FIELDS if type(item.get(field)) is str]
         return history
