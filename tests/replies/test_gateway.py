@@ -8,7 +8,7 @@ import pytest
 from tests.rigs.gateway import Gateway, bearer
 from tests.rigs.project import Project, eventually
 from tests.rigs.provider import Provider
-from tests.rigs.replies import Asked, Turns, released, report_in, request, with_routes
+from tests.rigs.replies import Asked, Turns, framed, released, report_in, request, with_routes, write
 
 PATHS = {"chat": "/v1/chat/completions", "responses": "/v1/responses", "messages": "/v1/messages"}
 
@@ -87,6 +87,14 @@ def test_a_reply_that_does_not_fit_in_the_agents_memory_releases_nothing(served,
         provider.answer = Turns([Asked("note", {"rows": [[]] * rows})])
         text = post(gateway, api, request(api, stream=streams)).text
         assert ("policy_ok" in text, "its 12 MiB of memory" in text) == (fits, not fits)
+
+
+def test_arguments_that_come_in_small_pieces_count_for_what_they_add_up_to(served, api):
+    provider, gateway = served
+    call = Asked("note", {"text": "x" * 80_000})
+    call.pieces = lambda: list(call.text)
+    provider.answer = lambda sent: sent.stream([b"".join(framed(api, write(api, call)[1]))])
+    assert "policy_ok" in post(gateway, api, request(api, stream=True)).text
 
 
 def test_a_reply_counts_against_the_agents_memory_for_as_long_as_it_is_held(served):

@@ -143,7 +143,13 @@ class ReplyFilter(ABC):
         return call
 
     def _count_held(self, value: Json) -> None:
-        text = value.encode(errors="replace") if type(value) is str else encode_json(value)
+        """For a value that is kept as an object of its own."""
+        self.memory_bytes += _VALUE_BYTES
+        self._count_text(value if type(value) is str else encode_json(value))
+
+    def _count_text(self, piece: str | bytes) -> None:
+        """For a piece that is joined to a longer text, where it takes no more than its own length."""
+        text = piece.encode(errors="replace") if isinstance(piece, str) else piece
         self._held_bytes += len(text)
         self.memory_bytes += estimate_memory(text)
         if self._held_bytes > MAX_HELD_BYTES:
@@ -158,7 +164,7 @@ def estimate_memory(text: bytes) -> int:
     Punctuation counts inside strings too, since a call's arguments are JSON inside a string.
     """
     is_wide = not text.isascii() or b"\\u" in text  # Python may then keep four bytes for each character
-    values = 1 + len(text.translate(None, _NOT_PUNCTUATION))
+    values = len(text.translate(None, _NOT_PUNCTUATION))
     return len(text) * (_WIDE_TEXT_COPIES if is_wide else _TEXT_COPIES) + values * _VALUE_BYTES
 
 

@@ -19,6 +19,7 @@ from shutgate.policy.values import Json, encode_json
 
 _CALL_FIELDS = ("tool_calls", "function_call")
 _INPUT_FIELDS = {"function": "arguments", "custom": "input"}
+_PIECE_FIELDS = frozenset(("index", "id", "type", *_INPUT_FIELDS))
 _FINISHED = ("tool_calls", "function_call", "stop", "eos")
 _DONE = b"data: [DONE]\n\n"
 
@@ -39,7 +40,7 @@ class _ChatCall(ProposedCall):
             raise unknown_item(piece["type"])
         if self.id is None and type(piece.get("id")) is str:
             self.id = piece["id"] or None
-        self.other_fields |= {k: v for k, v in piece.items() if k not in ("index", "id", "type", *_INPUT_FIELDS)}
+        self.other_fields |= {k: v for k, v in piece.items() if k not in _PIECE_FIELDS}
         for kind, input_field in _INPUT_FIELDS.items():
             if piece.get(kind) is not None:
                 inner = as_object(piece[kind], "tool call")
@@ -246,13 +247,22 @@ class ChatFilter(ReplyFilter):
 
     def _add_pieces(self, choice: _Choice, delta: dict[str, Json]) -> None:
         for piece in as_objects(delta.get("tool_calls"), "tool_calls"):
-            self._count_held(piece)
-            self._call_for(choice, piece).add(piece)
+            self._add_piece(self._call_for(choice, piece), piece)
         if delta.get("function_call"):
-            self._count_held(delta["function_call"])
             if "legacy" not in choice.by_index:
                 choice.by_index["legacy"] = self._new_call(choice, is_legacy=True)
-            choice.by_index["legacy"].add({"function": delta["function_call"]})
+            self._add_piece(choice.by_index["legacy"], {"function": delta["function_call"]})
+
+    def _add_piece(self, call: _ChatCall, piece: dict[str, Json]) -> None:
+        """Most pieces add a few characters to the arguments, and nothing else of them is kept."""
+        id_and_name = call.id, call.name
+        call.add(piece)
+        text = nested(piece, "function", "arguments") or nested(piece, "custom", "input")
+        adds_only_text = (call.id, call.name) == id_and_name and piece.keys() <= _PIECE_FIELDS
+        if adds_only_text and type(text) is str and call.problem is None:
+            self._count_text(text)
+        else:
+            self._count_held(piece)
 
     def _call_for(self, choice: _Choice, piece: dict[str, Json]) -> _ChatCall:
         """Some servers give every call the same index, or none, so a new id with a name also starts a new call."""

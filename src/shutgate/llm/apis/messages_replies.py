@@ -204,7 +204,7 @@ class MessagesFilter(ReplyFilter):
         if event["type"] == "content_block_stop":
             block.is_open = False
         elif block.is_open and is_input and type(piece) is str:
-            self._count_held(piece)
+            self._count_text(piece)
             block.text.add(piece)
         else:
             block.reject(COPIES_DISAGREE)

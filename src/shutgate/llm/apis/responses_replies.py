@@ -272,7 +272,7 @@ class ResponsesFilter(ReplyFilter):
             self._count_held(event)
             call.inputs.append(event.get(_INPUT_EVENTS[event["type"]]))
         elif type(event.get("delta")) is str:
-            self._count_held(event["delta"])
+            self._count_text(event["delta"])
             call.deltas.add(event["delta"])
 
     def _read_response(self, response: dict[str, Json]) -> None:
