@@ -97,6 +97,15 @@ def test_arguments_that_come_in_small_pieces_count_for_what_they_add_up_to(serve
     assert "policy_ok" in post(gateway, api, request(api, stream=True)).text
 
 
+def test_a_stream_can_be_read_by_a_client_that_ends_lines_as_python_does(served, api):
+    provider, gateway = served
+    text = "a\x85b\u2028c\u2029d"
+    provider.answer = Turns([text, Asked("note", {"text": text})])
+    lines = post(gateway, api, request(api, stream=True)).iter_lines()
+    events = [json.loads(line[6:]) for line in lines if line.startswith("data: {")]
+    assert released(events) == [Asked("note", {"text": text})]
+
+
 def test_a_reply_counts_against_the_agents_memory_for_as_long_as_it_is_held(served):
     provider, gateway = served
     text = {"text": "x" * 900_000}

@@ -18,6 +18,8 @@ REPORT_FIELD = "shutgate"
 REFUSAL_ID_PREFIX = "msg_shutgate_"
 _TEXT_COPIES, _WIDE_TEXT_COPIES, _VALUE_BYTES = 5, 14, 160  # for estimates of memory
 _NOT_PUNCTUATION = bytes(set(range(256)) - set(b",:[{"))
+# JSON may hold these as they are, but clients that read a stream with httpx's `iter_lines` end a line at them.
+_UNICODE_LINE_ENDS = [(each.encode(), b"\\u%04x" % ord(each)) for each in "\x85\u2028\u2029"]
 
 COPIES_DISAGREE = "The provider gave this call more than once, and the copies disagree."
 UNFINISHED = "The reply was not finished, so none of its calls is released."
@@ -201,7 +203,16 @@ def out_of_order() -> UnreadableReply:
 
 def typed_event(event: dict[str, Json]) -> bytes:
     """An event whose name is its `type`, which must be one that the filter knows."""
-    return b"event: %b\ndata: %b\n\n" % (event["type"].encode(), encode_json(event))
+    return b"event: %b\n%b" % (event["type"].encode(), data_event(event))
+
+
+def data_event(event: dict[str, Json]) -> bytes:
+    """An event with no name."""
+    data = encode_json(event)
+    if not data.isascii():
+        for line_end, escaped in _UNICODE_LINE_ENDS:
+            data = data.replace(line_end, escaped)
+    return b"data: %b\n\n" % data
 
 
 def new_refusal_id() -> str:

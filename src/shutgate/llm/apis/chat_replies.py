@@ -11,6 +11,7 @@ from shutgate.llm.reply_filter import (
     UnreadableReply,
     as_object,
     as_objects,
+    data_event,
     out_of_order,
     unknown_item,
 )
@@ -176,7 +177,7 @@ class ChatFilter(ReplyFilter):
         chunks[-1][REPORT_FIELD] = report
         if self._usage is not None:
             chunks[-1]["usage"] = self._usage
-        return b"".join(map(_event, [*chunks, *self._last_chunks])) + _DONE
+        return b"".join(map(data_event, [*chunks, *self._last_chunks])) + _DONE
 
     def _read_done(self) -> bytes:
         self._is_done = True
@@ -189,14 +190,14 @@ class ChatFilter(ReplyFilter):
         for given in choices:
             self._take_calls(given)
         if self.failed or not self.calls:
-            return _event(event)
+            return data_event(event)
         if not choices:  # it has the usage, and is expected last
             self._count_held(event)
             self._last_chunks.append(event)
             return b""
         self._usage = event.pop("usage", None) or self._usage
         self._reply = {name: value for name, value in event.items() if name != "choices"}
-        return _event(event) if any(each.get("delta") or each.get("finish_reason") for each in choices) else b""
+        return data_event(event) if any(each.get("delta") or each.get("finish_reason") for each in choices) else b""
 
     def _take_calls(self, given: dict[str, Json]) -> None:
         """Takes every part of a call out of one choice of a chunk, and its finish reason too if it has had calls."""
@@ -315,7 +316,3 @@ def _requires_call(tool_choice: Json) -> bool:
 
 def _without_calls(message: dict[str, Json]) -> dict[str, Json]:
     return {name: value for name, value in message.items() if name not in _CALL_FIELDS}
-
-
-def _event(chunk: dict[str, Json]) -> bytes:
-    return b"data: %b\n\n" % encode_json(chunk)
