@@ -185,6 +185,7 @@ def test_every_choice_and_every_older_form_of_a_chat_call_is_judged(agent):
     ("choice", "calls", "passes", "recorded"),
     [
         ("required", [], False, [("reply", "invalid_request")]),
+        ("any", [], False, [("reply", "invalid_request")]),
         ("required", [WIPE], False, [("wipe", "tool_not_allowed")]),
         ("required", [LOOK], True, [("look", "policy_ok")]),
         ({"type": "function", "function": {"name": "look"}}, [], False, [("reply", "invalid_request")]),

@@ -1,5 +1,6 @@
 """Tool calls in a chat completion, whole or streamed."""
 
+from shutgate.llm.apis.chat_tools import requires_call
 from shutgate.llm.findings import nested, objects_in
 from shutgate.llm.json_in_text import stand_for_text
 from shutgate.llm.reply_filter import (
@@ -120,7 +121,7 @@ class _Choice:
 class ChatFilter(ReplyFilter):
     def __init__(self, request_body: dict[str, Json]) -> None:
         super().__init__(request_body)
-        self.is_call_required = _requires_call(request_body.get("tool_choice"))
+        self.is_call_required = requires_call(request_body)
         self._choices: dict[int, _Choice] = {}
         self._reply: dict[str, Json] = {}  # the whole reply, or the fields that every chunk has
         self._usage: Json = None  # from a chunk that also held part of a call, or came after one
@@ -306,12 +307,6 @@ def _deltas(choice: _Choice, added_text: str) -> list[dict[str, Json]]:
     if "function_call" in released:
         deltas.append({"function_call": released["function_call"]})
     return deltas
-
-
-def _requires_call(tool_choice: Json) -> bool:
-    if type(tool_choice) is dict:
-        return bool(nested(tool_choice, "allowed_tools", "mode") != "auto")
-    return bool(tool_choice == "required")
 
 
 def _without_calls(message: dict[str, Json]) -> dict[str, Json]:

@@ -19,6 +19,8 @@ from shutgate.llm.tool_format import (
 )
 from shutgate.policy.values import Json
 
+_ANY_TOOL = ("required", "any")  # the second is Mistral's word
+
 
 class ChatTools(ToolFormat):
     def stored_conversation_fields(self) -> tuple[str, ...]:
@@ -62,7 +64,7 @@ class ChatTools(ToolFormat):
         elif type(choice) is dict:
             check_choice(_name(choice), selection.removed)
         if no_tools:
-            drop_tool_fields(body, ("tools", "tool_choice", "parallel_tool_calls"), choice == "required")
+            drop_tool_fields(body, ("tools", "tool_choice", "parallel_tool_calls"), choice in _ANY_TOOL)
         if no_functions:
             drop_tool_fields(body, ("functions", "function_call"), is_required=False)
 
@@ -76,6 +78,14 @@ class ChatTools(ToolFormat):
             return provider_ids.in_text(message)
 
         rewrite_list(body, "messages", restored)
+
+
+def requires_call(body: dict[str, Json]) -> bool:
+    """Whether the model must call one of the caller's tools."""
+    choice = body.get("tool_choice")
+    if type(choice) is dict:
+        return bool(nested(choice, "allowed_tools", "mode") != "auto")
+    return choice in _ANY_TOOL
 
 
 def _inner_key(holder: dict[str, Json]) -> str:
