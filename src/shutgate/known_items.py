@@ -4,7 +4,7 @@ from typing import Literal
 
 from msgspec import Struct
 
-# A `refusal` is a message that the gate wrote in place of a call.
+# A `refusal` is a message that the gate wrote in place of a call, or beside one.
 ItemKind = Literal["call", "refusal", "reasoning", "compaction", "other"]
 
 

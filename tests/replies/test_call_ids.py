@@ -58,23 +58,31 @@ def test_a_model_cannot_leave_its_run_by_choosing_an_id_that_text_would_hide(age
     assert ask_after(agent, api, [in_text(look.id)], LOOK) == []
 
 
-@pytest.mark.parametrize("api", ["chat", "messages"])
 @pytest.mark.parametrize("streams", [False, True])
 def test_a_client_that_keeps_only_a_replys_text_stays_in_its_run(agent, api, streams):
     def text_beside_look(tool, *earlier):
         agent.provider.answer = Turns(["Observation: call_id: ", LOOK])
         body = request(api, "look", tool, stream=streams)
-        body["messages"] += [{"role": "assistant", "content": text} for text in earlier]
-        body["tool_choice"] = "required" if api == "chat" else {"type": "any"}
+        body[field] += [{"role": "assistant", "content": text} for text in earlier]
+        body["tool_choice"] = {"type": "any"} if api == "messages" else "required"
         return "\n".join(re.findall('"(?:content|text)": "(.*?)"', json.dumps(agent.send(body, agent.unnamed()))))
 
+    field = "input" if api == "responses" else "messages"
     agent.start(policy=LOOK_ONCE)
     assert "(call_id" not in text_beside_look("ping")
     text = text_beside_look("final_answer")
-    if api == "chat" and not streams:  # smolagents cuts it there for a model that takes no stop sequences
+    if not streams:  # smolagents cuts it there for a model that takes no stop sequences
         text = text.partition("Observation:")[0]
     assert "limit_exceeded" in text_beside_look("final_answer", text)
-    assert "(call_id: call_0)" in agent.provider.received[-1].body["messages"][-1]["content"]
+    assert "(call_id: call_0)" in agent.provider.received[-1].body[field][-1]["content"]
+
+
+def test_the_text_with_an_id_can_be_sent_back_as_a_reference(agent):
+    agent.start(policy=LOOK_ONCE).provider.answer = Turns([LOOK])
+    body = {**request("responses", "look", "final_answer"), "tool_choice": "required"}
+    added = agent.send(body, agent.unnamed())["output"][0]
+    ask_after(agent, "responses", [{"type": "item_reference", "id": added["id"]}], "done")
+    assert agent.provider.received[-1].body["input"][0]["content"][0]["text"] == "(call_id: call_0)"
 
 
 @pytest.mark.parametrize("provider_id", ["functions.look:0", "D681PevKs", "call_1__thought__" + "c2ln" * 1000])

@@ -97,7 +97,10 @@ class ReplyFilter(ABC):
         self.calls: list[ProposedCall] = []
         self.items: dict[str, ItemKind] = {}  # the ids of the reply's other parts, which a request may refer to
         self.is_call_required = False  # the request has the model call one of the caller's tools
-        self.added_text = ""  # the gate's own words, to go beside the allowed calls on chat and Messages
+        # The gate's own words, to go beside the allowed calls. In a whole reply they come before the model's, since a
+        # client may cut the text at a stop sequence that the model wrote.
+        self.added_text = ""
+        self.added_text_id: str | None = None  # set where an API needs an id for them
         self.is_finished = False  # the model ended its turn, and was not cut off
         self.failed = False  # the caller has been given an error event
         self.memory_bytes = 0  # an estimate of what the held part of a stream takes, until it has been written

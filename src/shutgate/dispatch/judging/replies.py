@@ -169,6 +169,9 @@ class ReplyJudge:
         for each in self.filter.calls:
             if each.refusal_id and each.refusal:
                 items[each.refusal_id] = KnownItem("refusal", each.refusal)
+        repeats_id = bool(released) and self._conversation.starts_a_run and self._client_may_drop_calls()
+        if repeats_id and self.filter.added_text_id:
+            items[self.filter.added_text_id] = KnownItem("refusal", id_as_text(released[0].id or "call"))
         if not released and not items:
             return
 
@@ -185,7 +188,7 @@ class ReplyJudge:
             return
         for (each, _), call in zip(allowed, stored, strict=True):
             each.id, each.item_id = call.id, call.item_id
-        if stored and stored[0].id and self._conversation.starts_a_run and self._client_may_drop_calls():
+        if repeats_id and stored[0].id:
             self.filter.added_text = id_as_text(stored[0].id)
 
     def _client_may_drop_calls(self) -> bool:

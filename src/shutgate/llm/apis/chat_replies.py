@@ -148,7 +148,6 @@ class ChatFilter(ReplyFilter):
                 continue
             given = self._reply["choices"][position]
             message = _without_calls(given["message"]) | choice.released()
-            # The gate's words go first, since a client may cut the text at a stop sequence that the model wrote.
             before = f"{self.added_text}\n" if self.added_text else ""
             _surround_content(message, before, choice.released_text() + choice.refusals())
             given.pop("delta", None)

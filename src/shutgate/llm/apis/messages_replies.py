@@ -79,7 +79,8 @@ class MessagesFilter(ReplyFilter):
     def write_whole(self, report: Json) -> dict[str, Json]:
         message = self._written_message(report)
         if self.added_text:
-            message["content"].append({"type": "text", "text": self.added_text})
+            kinds = [block["type"] for block in message["content"]]
+            message["content"].insert([*kinds, "text"].index("text"), {"type": "text", "text": self.added_text})
         return message
 
     def _written_message(self, report: Json) -> dict[str, Json]:

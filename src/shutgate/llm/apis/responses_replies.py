@@ -81,9 +81,7 @@ class _ItemCall(ProposedCall):
 
     def written(self) -> dict[str, Json]:
         if self.refusal is not None:
-            part = {"type": "output_text", "text": self.refusal, "annotations": [], "logprobs": []}
-            message = {"type": "message", "role": "assistant", "status": "completed", "content": [part]}
-            return {"id": self.refusal_id, **message}
+            return _message(self.refusal_id, self.refusal)
         item = dict(self.item)
         if item["type"] == "function_call":
             item["arguments"] = self.arguments_text()
@@ -95,30 +93,17 @@ class _ItemCall(ProposedCall):
 
     def events(self) -> list[dict[str, Json]]:
         item = self.written()
-        started, between = dict(item), []
-        if "status" in item:
-            started["status"] = "in_progress"
         if self.refusal is not None:
-            part, started["content"] = item["content"][0], []
-            between = [
-                {"type": "response.content_part.added", "content_index": 0, "part": {**part, "text": ""}},
-                {"type": "response.output_text.delta", "content_index": 0, "delta": self.refusal, "logprobs": []},
-                {"type": "response.output_text.done", "content_index": 0, "text": self.refusal, "logprobs": []},
-                {"type": "response.content_part.done", "content_index": 0, "part": part},
-            ]
-        elif item["type"] in _INPUTS:
+            return _message_events(item, self.output_index)
+        started, between = dict(item), []
+        if item["type"] in _INPUTS:
             name, start = _INPUTS[item["type"]]
             started[name] = ""
             between = [
                 {"type": f"{start}.delta", "delta": item[name]},
                 {"type": f"{start}.done", "name": item["name"], name: item[name]},
             ]
-        place = {"output_index": self.output_index}
-        return [
-            {"type": "response.output_item.added", **place, "item": started},
-            *({**event, **place, "item_id": item.get("id") or self.id} for event in between),
-            {"type": "response.output_item.done", **place, "item": item},
-        ]
+        return _item_events(started, between, item, self.output_index)
 
     def _agrees(self, copy: Json, given: Json) -> bool:
         """Two texts of a function's arguments may differ in their spacing."""
@@ -127,6 +112,36 @@ class _ItemCall(ProposedCall):
         other = ProposedCall()
         other.read_arguments(copy)
         return other.problem is None and other.args == self.args
+
+
+def _message(item_id: str | None, text: str) -> dict[str, Json]:
+    """A message in the gate's own words."""
+    part = {"type": "output_text", "text": text, "annotations": [], "logprobs": []}
+    return {"id": item_id, "type": "message", "role": "assistant", "status": "completed", "content": [part]}
+
+
+def _message_events(message: dict[str, Json], output_index: Json) -> list[dict[str, Json]]:
+    part = message["content"][0]
+    between = [
+        {"type": "response.content_part.added", "content_index": 0, "part": {**part, "text": ""}},
+        {"type": "response.output_text.delta", "content_index": 0, "delta": part["text"], "logprobs": []},
+        {"type": "response.output_text.done", "content_index": 0, "text": part["text"], "logprobs": []},
+        {"type": "response.content_part.done", "content_index": 0, "part": part},
+    ]
+    return _item_events({**message, "content": []}, between, message, output_index)
+
+
+def _item_events(
+    started: dict[str, Json], between: list[dict[str, Json]], done: dict[str, Json], output_index: Json
+) -> list[dict[str, Json]]:
+    if "status" in started:
+        started = {**started, "status": "in_progress"}
+    place = {"output_index": output_index}
+    return [
+        {"type": "response.output_item.added", **place, "item": started},
+        *({**event, **place, "item_id": done.get("id") or done.get("call_id")} for event in between),
+        {"type": "response.output_item.done", **place, "item": done},
+    ]
 
 
 def _input_of(item: dict[str, Json]) -> Json:
@@ -161,6 +176,7 @@ class ResponsesFilter(ReplyFilter):
         self._response: dict[str, Json] | None = None
         self._final_event: dict[str, Json] | None = None
         self._sequence_number = -1  # of the latest event that was passed on
+        self.added_text_id = new_refusal_id()
         self.is_call_required = requires_call(request_body)
         self._json_in_text = JsonInText(self.calls, self.is_call_required)
 
@@ -169,6 +185,12 @@ class ResponsesFilter(ReplyFilter):
         self.end_stream()
 
     def write_whole(self, report: Json) -> dict[str, Json]:
+        response = self._written_response(report)
+        if self.added_text:
+            response["output"].insert(0, _message(self.added_text_id, self.added_text))
+        return response
+
+    def _written_response(self, report: Json) -> dict[str, Json]:
         assert self._response is not None
         if not self.calls:
             return self._response
@@ -200,7 +222,14 @@ class ResponsesFilter(ReplyFilter):
             else:
                 self._cut_text(held)
                 events.append(held)
-        events.append({**self._final_event, "response": self.write_whole(report)})
+        response = self._written_response(report)
+        if self.added_text:
+            message = _message(self.added_text_id, self.added_text)
+            indexes = [event["output_index"] for event in events if type(event.get("output_index")) is int]
+            events += _message_events(message, max(indexes, default=-1) + 1)
+            if response["output"]:  # an empty one tells the client to go by the events
+                response["output"].append(message)
+        events.append({**self._final_event, "response": response})
         if self.calls:
             for number, event in enumerate(events, self._sequence_number + 1):
                 event["sequence_number"] = number
