@@ -41,6 +41,10 @@ class WorkTree(NamedTuple):
         repository = Path(self.repository)
         return (repository.parent if repository.name == ".git" else repository) / folder.relative_to(self.top)
 
+    def has_lost_its_clone(self) -> bool:
+        """Whether this is a linked work tree whose clone has been moved or deleted, or is outside the container."""
+        return Path(self.git_folder).parent.name == "worktrees" and not os.path.exists(self.git_folder)
+
 
 def find_work_tree(folder: str) -> WorkTree | None:
     """The work tree that a real folder is in, by the layout in gitrepository-layout(5).
@@ -69,10 +73,22 @@ def is_top_of_work_tree(folder: Path) -> bool:
     return os.path.lexists(folder / ".git/HEAD") or _first_line(folder / ".git").startswith("gitdir: ")
 
 
-def linked_work_trees(repository: str) -> list[Path]:
-    """The tops of the work trees that `git worktree add` has made for a clone."""
-    links = Path(repository).glob("worktrees/*/gitdir")
-    return [Path(os.path.normpath(link.parent / _first_line(link))).parent for link in links]
+def work_trees_of_clone(work_tree: WorkTree) -> list[Path]:
+    """The tops of a clone's main work tree, if it is known, and of those that `git worktree add` has made."""
+    links = Path(work_tree.repository).glob("worktrees/*/gitdir")
+    linked = [Path(os.path.normpath(link.parent / _first_line(link))).parent for link in links]
+    main = _main_work_tree(work_tree)
+    return [main, *linked] if main else linked
+
+
+def _main_work_tree(work_tree: WorkTree) -> Path | None:
+    repository = Path(work_tree.repository)
+    if not work_tree.is_linked:
+        return Path(work_tree.top)
+    if repository.name == ".git":
+        return repository.parent
+    named = git(work_tree.repository, "config", "core.worktree")  # as in a submodule
+    return Path(os.path.normpath(repository / os.fsdecode(named.rstrip(b"\n")))) if named else None
 
 
 def tracks(folder: str, prefix: str) -> bool:

@@ -4,6 +4,7 @@ import os
 import shutil
 import stat
 import subprocess
+from concurrent.futures import ThreadPoolExecutor, wait
 from contextlib import closing
 from pathlib import Path
 from types import SimpleNamespace
@@ -145,6 +146,81 @@ def test_the_store_of_a_linked_work_tree_is_never_passed_over(repo):
     Gate(repo.path, store=repo.folder / ".shutgate").close()
     with pytest.raises(StoreError, match="would not hold in the other"):
         start(repo, other)
+
+
+def test_the_store_of_a_submodule_is_not_passed_over_by_its_linked_work_tree(repo):
+    git(repo.folder, "-c", "protocol.file.allow=always", "submodule", "add", str(repo.folder), "part")
+    part, other = repo.folder / "part", repo.folder.parent / "other"
+    restore(1, part / ".shutgate")
+    git(part, "worktree", "add", other)
+    with pytest.raises(StoreError, match=f"migrate --out-of-tree` in {part},"):
+        start_library(repo, other / "shutgate.yaml")
+    command(repo, "migrate", "--out-of-tree", "--policy", part / "shutgate.yaml")
+    command(repo, "block", "kb.read", "--for", "1h", "--reason", "drill", "--policy", part / "shutgate.yaml")
+    assert reason(start_library(repo, other / "shutgate.yaml"), "kb.read") == "incident_deny"
+
+
+@pytest.mark.parametrize("start_gate", [start, start_library])
+def test_a_work_tree_whose_clone_has_moved_does_not_start_afresh(repo, start_gate):
+    other = add_work_tree(repo)
+    start_gate(repo).close()
+    block(repo)
+    moved = repo.folder.rename(repo.folder.parent / "moved")
+    with pytest.raises(StoreError, match="git worktree repair"):
+        start_gate(repo, other)
+    git(moved, "worktree", "repair", other.parent)
+    assert reason(start_gate(repo, other), "kb.read") == "incident_deny"
+
+
+def test_a_work_tree_without_its_clone_is_checked_and_starts_with_an_empty_folder(repo):
+    other = add_work_tree(repo)
+    shutil.rmtree(repo.folder / ".git")
+    command(repo, "check", "--policy", other)
+    (other.parent / ".shutgate").mkdir()
+    assert reason(start_library(repo, other), "kb.read") == "policy_ok"
+
+
+@pytest.mark.parametrize(("first", "second"), [(start, start_library), (start_library, start)])
+def test_gates_that_start_together_make_one_store(repo, monkeypatch, first, second):
+    rivals = []
+
+    def open_after_a_rival(*arguments):
+        monkeypatch.setattr("shutgate.gate.decision_point.open_unless_replaced", open_unless_replaced)
+        rivals.append(pool.submit(second, repo))
+        wait(rivals, timeout=1)
+        return open_unless_replaced(*arguments)
+
+    monkeypatch.setattr("shutgate.gate.decision_point.open_unless_replaced", open_after_a_rival)
+    with ThreadPoolExecutor() as pool:
+        assert first(repo).store.location == rivals[0].result().store.location
+
+
+@pytest.mark.parametrize("is_in_tree", [False, True])
+def test_the_store_that_an_earlier_clone_left_does_not_hide_that_of_a_moved_one(repo, is_in_tree):
+    start(repo).close()
+    git(repo.folder.parent, "clone", "repo", "next")
+    policy = repo.folder.parent / "next/shutgate.yaml"
+    if is_in_tree:
+        restore(1, policy.with_name(".shutgate"))
+    Gate(policy).close()
+    command(repo, "block", "kb.read", "--for", "1h", "--reason", "drill", "--policy", policy)
+    shutil.rmtree(repo.folder)
+    policy.parent.rename(repo.folder)
+    for start_gate in (start, start_library):
+        with pytest.raises(StoreError, match="an earlier clone in its folder left one"):
+            start_gate(repo)
+    shutil.rmtree(private_store(repo.folder))
+    assert reason(start(repo), "kb.read") == "incident_deny"
+
+
+def test_naming_the_folder_beside_the_policy_reaches_the_store_from_a_moved_work_tree(repo):
+    other = add_work_tree(repo)
+    Gate(other).close()
+    block(repo)
+    moved = repo.folder / "other"
+    git(repo.folder, "worktree", "move", other.parent, moved)
+    with Gate(moved / "shutgate.yaml", store=moved / ".shutgate") as gate:
+        assert gate.run().authorize("kb.read").reason == "incident_deny"
 
 
 @pytest.mark.parametrize("start_gate", [start, start_library])
@@ -385,4 +461,16 @@ def test_a_move_that_fails_or_is_killed_loses_nothing(repo, monkeypatch):
     assert repo.python(script, "migrate", "--out-of-tree").wait() == 9
     assert gate.run().authorize("kb.write").reason == "audit_unavailable"
     command(repo, "migrate", "--out-of-tree")
+    assert reason(start(repo), "kb.read") == "incident_deny"
+
+
+def test_a_move_that_is_killed_just_after_its_end_leaves_the_private_store_in_use(repo):
+    (repo.folder / ".shutgate").mkdir()
+    start(repo).close()
+    block(repo)
+    script = (
+        "import os, shutgate.store.location as location; location.leave_directions = lambda *_: os._exit(9);"
+        "import shutgate.cli as cli; cli.main()"
+    )
+    assert repo.python(script, "migrate", "--out-of-tree").wait() == 9
     assert reason(start(repo), "kb.read") == "incident_deny"

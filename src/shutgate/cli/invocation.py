@@ -134,12 +134,15 @@ class Invocation:
 
     def _open_store(self, create: bool = False) -> "Store":
         from shutgate.store import Store
+        from shutgate.store.creation import reserved_location
         from shutgate.store.replacement import open_unless_replaced
 
-        if self._store_named and not create:  # Whoever names a store may look into it, whichever it is.
+        if create:
+            with reserved_location(self.policy_path, self.given_store, self.state_folder()) as location:
+                return open_unless_replaced(location, self.policy_path, self.given_store)
+        if self._store_named:  # Whoever names a store may look into it, whichever it is.
             return Store(self.store_location, create=False)
-        location = self.location_for_gate() if create else self.store_location
-        return open_unless_replaced(location, self.policy_path, self.given_store, create)
+        return open_unless_replaced(self.store_location, self.policy_path, self.given_store, create=False)
 
     def location_for_gate(self) -> str:
         """Where the store is, or else where the policy's first gate would make it."""

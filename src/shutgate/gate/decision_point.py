@@ -29,7 +29,7 @@ from shutgate.policy.source import Source
 from shutgate.state import approvals, open_calls, resumptions
 from shutgate.state.open_calls import CallResult, OpenCall
 from shutgate.store import StoreError, Transaction
-from shutgate.store.location import store_location
+from shutgate.store.creation import reserved_location
 from shutgate.store.replacement import open_unless_replaced
 
 _POLL_SECONDS = 0.1
@@ -53,9 +53,9 @@ class DecisionPoint:
         the state folder.
         """
         source = Source.read(path)
-        location = store_location(source.path, store, acceptance.state_folder() if acceptance else None)
-        policy = CompiledPolicy(source, store=location)
-        self.store = open_unless_replaced(location, source.path, store)
+        with reserved_location(source.path, store, acceptance.state_folder() if acceptance else None) as location:
+            policy = CompiledPolicy(source, store=location)
+            self.store = open_unless_replaced(location, source.path, store)
         try:
             self.redactor = Redactor(self.store.digest_key)
             self.reloader = PolicyReloader(policy, self.redactor, self.store, acceptance)

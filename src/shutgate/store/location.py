@@ -5,7 +5,7 @@ import os
 from contextlib import suppress
 from pathlib import Path
 
-from shutgate.git import find_usable_work_tree, linked_work_trees
+from shutgate.git import find_usable_work_tree, work_trees_of_clone
 from shutgate.policy.source import STORE_NAME
 from shutgate.store.errors import StoreError
 from shutgate.store.git_folder import follow_link, in_git_folder, is_on_volume, leave_link
@@ -37,7 +37,7 @@ def store_location(
     # These come first, so that a `.shutgate` which a branch brings cannot take their place.
     folders = _policy_folders(policy_path)
     for folder in folders:
-        private = PrivateStore(folder).find()
+        private = _existing_private(folder)
         if private:
             return private
     places = _places_beside(folders)
@@ -52,7 +52,7 @@ def store_location(
         return str(follow_link(place))
     outside = None if _has_release_link_outside_tree(real_folder) else place_out_of_tree(policy_path, state_folder)
     if outside:
-        _refuse_if_in_a_linked_work_tree(real_folder)
+        _refuse_if_in_another_work_tree(real_folder)
         place = Path(outside)
     _refuse_if_left_behind(_as_reached(policy_path), real_folder / STORE_NAME, place)
     return str(place)
@@ -99,17 +99,41 @@ def is_in_work_tree(location: str) -> bool:
 
 def _named_folder(named: str) -> str:
     store = Path(os.path.realpath(named))
-    if os.path.islink(store / FILE_NAME):
-        return str(follow_link(store))
-    if os.path.isdir(named):
+    has_link = os.path.islink(store / FILE_NAME)
+    if os.path.isdir(named) and not has_link:
         return named
-    # A policy's `.shutgate` stands for its store, which may be private, or have lost its link to `git clean`.
-    private = PrivateStore(store.parent).find() if store.name == STORE_NAME else None
+    # A policy's `.shutgate` stands for its store, even if git has removed its link or moved its work tree.
+    private = _existing_private(store.parent) if store.name == STORE_NAME else None
     kept = private or _existing_in_git_folder(store)
     if kept:
         return kept
+    if has_link:
+        return str(follow_link(store))
     _refuse_if_left_behind(_as_reached(named), store, store)
     return named
+
+
+def _existing_private(folder: Path) -> str | None:
+    """Raises StoreError if an earlier clone in this folder left it, and the present one came with a store."""
+    private = PrivateStore(folder)
+    found = private.find()
+    if found and not private.is_noted(found):
+        own = _existing_in_git_folder(folder / STORE_NAME) or _existing_in_a_work_tree(folder)
+        if own:
+            raise StoreError(
+                f"This policy has a store at {own}, and an earlier clone in its folder left one at {found}. "
+                f"A block in one would not hold in the other. Move away the one that is not to be used."
+            )
+    return found
+
+
+def _existing_in_a_work_tree(real_folder: Path) -> Path | None:
+    """A `.shutgate` that holds a store, in this folder of any of the clone's work trees."""
+    work_tree = find_usable_work_tree(str(real_folder))
+    if work_tree is None:
+        return None
+    within = real_folder.relative_to(work_tree.top) / STORE_NAME
+    return next(filter(has_database, (top / within for top in work_trees_of_clone(work_tree))), None)
 
 
 def _existing_in_git_folder(place: Path) -> str | None:
@@ -146,18 +170,14 @@ def _has_release_link_outside_tree(real_folder: Path) -> bool:
     return link is not None and not (work_tree and link.is_relative_to(work_tree.top))
 
 
-def _refuse_if_in_a_linked_work_tree(real_folder: Path) -> None:
+def _refuse_if_in_another_work_tree(real_folder: Path) -> None:
     """Raises StoreError if another work tree of the clone has a store, which a new one would put out of use."""
-    work_tree = find_usable_work_tree(str(real_folder))
-    if work_tree is None:
-        return
-    for top in linked_work_trees(work_tree.repository):
-        folder = top / real_folder.relative_to(work_tree.top)
-        if has_database(folder / STORE_NAME):
-            raise StoreError(
-                f"Another work tree of this clone has a store, and a new one would forget its blocks and limits. "
-                f"Run `shutgate migrate --out-of-tree` in {folder}, or move its {STORE_NAME} away."
-            )
+    other = _existing_in_a_work_tree(real_folder)
+    if other:
+        raise StoreError(
+            f"Another work tree of this clone has a store, and a new one would forget its blocks and limits. "
+            f"Run `shutgate migrate --out-of-tree` in {other.parent}, or move its {STORE_NAME} away."
+        )
 
 
 def _as_reached(path: str) -> Path:

@@ -37,10 +37,13 @@ class PrivateStore:
 
         The note is added to, since a clone that is shared with a container has a store on each side.
         """
-        if self._note and os.path.basename(place) == self._name and place not in self._noted():
+        if self._note and os.path.basename(place) == self._name and not self.is_noted(place):
             # In a repository that cannot be written, the store is still found by its name.
             with suppress(OSError), open(self._note, "ab") as file:
                 file.write(os.fsencode(place) + b"\0")
+
+    def is_noted(self, place: str) -> bool:
+        return place in self._noted()
 
     def _noted(self) -> list[str]:
         if self._note is None:

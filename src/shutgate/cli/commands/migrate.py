@@ -7,7 +7,7 @@ from shutgate.audit.search import last_seq
 from shutgate.cli.invocation import FINDING, Failure, Invocation, command
 from shutgate.cli.output import emit, progress, say
 from shutgate.store import POSTGRES_SCHEMES, Store
-from shutgate.store.location import is_in_work_tree, leave_directions, named_store, place_out_of_tree
+from shutgate.store.location import is_in_work_tree, leave_directions, named_store, place_out_of_tree, private_store_of
 
 
 @command
@@ -36,7 +36,7 @@ def migrate(invocation: Invocation, url: str | None, out_of_tree: bool) -> None:
         emit({"ok": True, "records": records, "from": os.path.abspath(old), "store": new})
         return
     say(f"Moved {records:,} records, with blocks, approvals, counters and balances, to {new}.", fg="green")
-    then = "restart every gate with SHUTGATE_STORE set" if url else "restart every gate, and then delete that folder"
+    then = "restart every gate with SHUTGATE_STORE set" if url else "delete that folder, and restart every gate"
     say(f"The copy verifies. {os.path.abspath(old)} now refuses calls, so {then}.")
 
 
@@ -66,6 +66,7 @@ def _out_of_tree(invocation: Invocation) -> tuple[int, str]:
     new = place_out_of_tree(invocation.policy_path, invocation.state_folder())
     if new is None:
         raise Failure("The git folder cannot be written. Move the store elsewhere, and name it with SHUTGATE_STORE.")
+    private_store_of(invocation.policy_path).note(new)  # or an interrupted move could leave it as if of another clone
     with Store(old, create=False, moving=True) as source, progress("Moving", last_seq(source)) as update:
         records = move_to_folder(source, new, update)
     leave_directions(invocation.policy_path, new)
