@@ -76,10 +76,10 @@ class Models(Endpoint):
         judge = await start_judging(send, coding_agent(request.header(b"user-agent")), request.is_large)
         assert request.quota is not None
         memory = ReplyMemory(request.quota)
+        if judge:
+            judge.count_memory = memory.hold_for_judging
         try:
             reply = await dispatch(send, memory.make_room)
-            if judge:
-                judge.count_memory = memory.hold_for_judging if reply.stream else memory.hold_whole_for_judging
             if reply.stream:
                 # A stream can last for minutes, and from here on only the encoded request is kept.
                 body.clear()
