@@ -82,6 +82,22 @@ def test_a_made_up_namespace_does_not_lend_a_tool_the_grant_of_another(agent, ap
     assert agent.decisions() == [("kb.wipe", "invalid_request"), ("browser.look", "policy_ok")]
 
 
+@pytest.mark.parametrize("called", ["db.drop", "dbDrop", "DB-DROP", "mcp__db__drop"])
+def test_a_name_that_a_client_would_repair_does_not_lend_a_tool_the_grant_of_another(agent, api, called):
+    agent.start(policy={"allowlist": ["db.drop", "dbDrop", "DB-DROP"]})
+    asked = Asked(called, {})
+    agent.provider.answer = Turns([asked], [asked])
+    assert released(agent.send(request(api, "db_drop", "mcp_db_drop"))) == []
+    assert released(agent.send(request(api, "db_drop", "mcp_db_drop", called))) == [asked]
+    assert [reason for _, reason in agent.decisions()] == ["invalid_request", "policy_ok"]
+
+
+def test_nor_does_a_name_without_its_namespace(agent):
+    agent.start(policy={"allowlist": ["look"]}).provider.answer = Turns([LOOK])
+    crm = {"type": "namespace", "name": "crm", "tools": [declare("responses", "look")]}
+    assert released(agent.send(request("responses", crm))) == []
+
+
 def test_a_shell_of_the_caller_cannot_pass_for_one_that_the_provider_runs(agent):
     hosted, local = {"type": "shell", "environment": {"type": "container_auto"}}, {"type": "shell"}
     route = {"provider": "openai", "model": "m", "max_output_tokens": 100, "allow_fields": ["tools.shell"]}

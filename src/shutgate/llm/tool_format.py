@@ -1,5 +1,6 @@
 """What a request says about tools: those that it declares, and the calls and results in its conversation."""
 
+import re
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping
 
@@ -13,6 +14,7 @@ from shutgate.policy.values import Json
 from shutgate.text import mention
 
 _MAX_IDS_IN_TEXT = 10_000
+_NOT_ALPHANUMERIC = re.compile("[^a-z0-9]+")
 
 
 class ToolName(Struct, frozen=True):
@@ -128,6 +130,19 @@ class ToolSelection:
     def has_namespace_of(self, name: ToolName) -> bool:
         """Whether the request declared this tool in the namespace that a call gives it, if it gives one."""
         return name.namespace is None or name.namespace in self.toolsets or self.was_declared(name)
+
+    def has_lookalike_of(self, name: ToolName) -> bool:
+        """Whether the request did not declare this name, but one that a client could take it for.
+
+        CrewAI and AutoGen repair the case or the punctuation of a name before they look for its tool.
+        """
+        if name.namespace is not None or self.was_declared(name):
+            return False
+        return _folded(name) in map(_folded, self._declared)
+
+
+def _folded(name: ToolName) -> str:
+    return _NOT_ALPHANUMERIC.sub("", name.name.lower())
 
 
 class ToolFormat(ABC):

@@ -36,6 +36,7 @@ UNJUDGEABLE = "unjudgeable_reply"
 _WHOLE_REPLY = "reply"  # stands in the log for the tool, when a reply that cannot be read has shown no call
 _BESIDE_A_BAD_CALL = "Another call in the same reply could not be read, so none of them is released."
 _UNDECLARED_NAMESPACE = "The request did not declare this tool in the namespace that the call gives it."
+_LOOKALIKE = "The request did not declare this name, but one like it. Use the name exactly as it was declared."
 _SMOLAGENTS_TOOL = ToolName("final_answer")
 _LARGE_REPLY_BYTES = 2**18  # reading more would hold up an event loop
 _HELD_SECONDS = 0.1  # after this long, a reply's earlier decisions may be out of date
@@ -140,12 +141,9 @@ class ReplyJudge:
 
     async def _decide_one(self, proposed: ProposedCall, problem: str | None, wait_seconds: float = 0.0) -> ToolCall:
         call = self._tool_names.call(proposed.name, proposed.args)
-        # Many clients ignore a call's namespace, so one that the model made up would have another tool judged.
-        if not (self._tool_names.client_heeds_namespaces or self._selection.has_namespace_of(proposed.name)):
-            problem = problem or _UNDECLARED_NAMESPACE
         options: CallOptions = {
             "door": "reply",
-            "problem": problem or call.problem,
+            "problem": problem or self._name_problem(proposed.name) or call.problem,
             "fingerprint": self._changed_tools.get(call.tool),
             "cwd": call.cwd,
         }
@@ -154,6 +152,14 @@ class ReplyJudge:
         run = self._conversation.run  # which belongs to this reply alone
         run.wait_seconds = max(0.0, wait_seconds)
         return await self._authorize(run, call.tool, call.args, options)
+
+    def _name_problem(self, name: ToolName) -> str | None:
+        """Many clients ignore a call's namespace or repair its name, and would run another tool than was judged."""
+        if self._tool_names.client_heeds_namespaces:
+            return None
+        if not self._selection.has_namespace_of(name):
+            return _UNDECLARED_NAMESPACE
+        return _LOOKALIKE if self._selection.has_lookalike_of(name) else None
 
     async def _authorize(self, run: RunContext, tool: str, args: Json, options: CallOptions) -> ToolCall:
         if self._blocking:
