@@ -1,11 +1,14 @@
 """Results, runs and labels, from one request of a conversation to the next."""
 
 import json
+from functools import partial
 
 import pytest
 
 from shutgate import Denied
 from shutgate.builtin_tools.translation import translate
+from shutgate.dispatch import calls
+from shutgate.dispatch.judging.requests import start_judging
 from shutgate.gate.context import RunContext
 from tests.rigs.replies import Asked, Turns, released, report_in, request, write
 
@@ -29,6 +32,22 @@ def test_only_a_result_that_is_known_to_be_a_success_satisfies_after(any_agent, 
     agent.ask(api, "done", answered=answered)
     results = [(each["status"], "unconfirmed" in each) for each in agent.project.records(event="result", tool="look")]
     assert results == ([("error", False), ("ok", False)] if api == "messages" else [("ok", True)] * 2)
+
+
+@pytest.mark.parametrize(
+    ("client", "marks", "is_success"),
+    [(None, {}, False), (None, {"status": "completed"}, True), ("claude", {}, True)],
+)
+def test_a_result_with_no_mark_is_a_success_only_from_claude_code(agent, monkeypatch, client, marks, is_success):
+    """CrewAI, Agno and ADK through LiteLLM send a tool's error as they send its answer."""
+    monkeypatch.setattr(calls, "start_judging", partial(start_judging, client=client))
+    tool_names = {"look": "look", "refund": "refund"}
+    agent.start(policy={"allowlist": ["look", {"refund": {"after": "look"}}], "tool_names": tool_names})
+    (look,) = agent.ask("messages", LOOK)
+    body = request("messages", answered=[(look, "", False)])
+    body["messages"][-1]["content"] = [{"type": "tool_result", "tool_use_id": look.id, "content": "boom", **marks}]
+    agent.provider.answer = Turns([REFUND])
+    assert released(agent.send(body)) == ([REFUND] if is_success else [])
 
 
 def test_a_result_feeds_seen_in_within_its_own_conversation(agent, api):

@@ -45,7 +45,7 @@ class DeclaredTool(Struct, frozen=True):
 class ToolResult(Struct, frozen=True):
     call_id: str | None
     value: Json
-    ok: bool | None = None  # None if the API does not mark errors
+    ok: bool | None = None  # None if the result does not say
     is_final: bool = True  # False if more results of the same call will follow
     name: ToolName | None = None  # set where a result names its tool, and not its call
 

@@ -71,6 +71,7 @@ class _JudgedRequest:
     ) -> None:
         self._decision_point = send.decision_point
         self._format = tool_format
+        self._client_marks_errors = client == "claude"  # so its unmarked results are successes
         principal = send.context.principal(active_policy.policy)
         self._refused_anyway = active_policy.invalid or send.context.invalid or principal.refusal
         self.body: dict[str, Json] = dict(send.request.body)
@@ -127,7 +128,8 @@ class _JudgedRequest:
         results = []
         for result in awaited:
             is_certain = counts[result.call_id] == 1 and len(set(self._tools_of(result, history))) == 1
-            results.append(result if is_certain else ToolResult(result.call_id, None))
+            ok = True if result.ok is None and self._client_marks_errors else result.ok
+            results.append(replace(result, ok=ok) if is_certain else ToolResult(result.call_id, None))
         return results
 
     def _tools_of(self, result: ToolResult, history: History) -> list[str | None]:

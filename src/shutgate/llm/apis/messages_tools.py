@@ -32,9 +32,8 @@ class MessagesTools(ToolFormat):
                 if block.get("type") == "tool_use":
                     history.add_call(block.get("id"), ToolName.of(block.get("name"), block.get("toolset_name")))
                 elif block.get("type") == "tool_result":
-                    ok = not block.get("is_error") and block.get("status") in (None, "completed")
                     is_final = block.get("status") != "running"
-                    history.add_result(block.get("tool_use_id"), block.get("content"), ok, is_final)
+                    history.add_result(block.get("tool_use_id"), block.get("content"), _ok(block), is_final)
                 elif block.get("type") == "server_tool_use":
                     name = str(block.get("name"))
                     history.add_provider_call("code_execution" if name.endswith("_code_execution") else name)
@@ -100,6 +99,13 @@ def requires_call(body: dict[str, Json]) -> bool:
     if nested(choice, "type") == "tool":
         return all(_is_run_by_caller(tool) for tool in tools if tool.get("name") == nested(choice, "name"))
     return nested(choice, "type") == "any" and all(map(_is_run_by_caller, tools))
+
+
+def _ok(result: dict[str, Json]) -> bool | None:
+    """Several frameworks never set `is_error`, so a result without it may be a failure."""
+    if result.get("is_error") or result.get("status") not in (None, "completed"):
+        return False
+    return True if result.get("is_error") is False or result.get("status") == "completed" else None
 
 
 def _is_run_by_caller(tool: dict[str, Json]) -> bool:
