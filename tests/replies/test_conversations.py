@@ -159,6 +159,8 @@ def test_a_stored_result_labels_the_run_before_any_provider_sees_it(agent, api):
         ("messages", {"type": "server_tool_use", "name": "bash_code_execution"}, "builtin.code_execution"),
         ("messages", {"type": "mcp_tool_use", "name": "read", "server_name": "wiki"}, "builtin.mcp.wiki"),
         ("responses", {"type": "web_search_call"}, "builtin.web_search"),
+        ("responses", {"type": "web_search_call"}, "builtin.web_search_preview"),
+        ("responses", {"type": "shell_call", "environment": {"type": "container_reference"}}, "builtin.shell"),
         ("responses", {"type": "mcp_call", "name": "read", "server_label": "wiki"}, "builtin.mcp.wiki"),
     ],
 )

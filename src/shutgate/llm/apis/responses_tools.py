@@ -33,8 +33,14 @@ _RESULTS = (
     *("function_call_output", "custom_tool_call_output", "apply_patch_call_output", "computer_call_output"),
     *("local_shell_call_output", "shell_call_output"),
 )
-# Each of these holds a call that the provider has run, and its result.
-_PROVIDER_CALLS = ("code_interpreter_call", "file_search_call", "image_generation_call", "mcp_call", "web_search_call")
+# The items that hold a call which the provider has run, each with the types of the tools that make it.
+_PROVIDER_CALLS = {
+    "code_interpreter_call": ("code_interpreter",),
+    "file_search_call": ("file_search",),
+    "image_generation_call": ("image_generation",),
+    "mcp_call": ("mcp",),
+    "web_search_call": ("web_search", "web_search_preview"),
+}
 _ANSWERED_ID_FIELDS = ("call_id", "approval_request_id")
 
 
@@ -47,7 +53,19 @@ def call_name(item: dict[str, Json]) -> ToolName | None:
 
 
 def is_hosted_shell(tool: dict[str, Json]) -> bool:
-    return tool.get("type") == "shell" and str(nested(tool, "environment", "type")).startswith("container")
+    return tool.get("type") == "shell" and _is_in_container(tool)
+
+
+def _is_in_container(holder: dict[str, Json]) -> bool:
+    return str(nested(holder, "environment", "type")).startswith("container")
+
+
+def _provider_tools_of(item: dict[str, Json]) -> tuple[str, ...]:
+    """The types of the provider's tools that may have made an item."""
+    kind = item.get("type")
+    if kind == "shell_call" and _is_in_container(item):
+        return ("shell",)
+    return _PROVIDER_CALLS.get(kind, ()) if type(kind) is str else ()
 
 
 def requires_call(body: dict[str, Json]) -> bool:
@@ -76,12 +94,12 @@ class ResponsesTools(ToolFormat):
             name = call_name(item)
             if type(item.get("id")) is str:
                 history.ids.append(item["id"])
+            for kind in _provider_tools_of(item):
+                history.add_provider_call(kind, item.get("server_label"))
             if name is not None:
                 history.add_call(item.get("call_id"), name)
             elif item.get("type") in _RESULTS:
                 history.add_result(item.get("call_id") or item.get("id"), _value(item.get("output")), _ok(item))
-            elif item.get("type") in _PROVIDER_CALLS:
-                history.add_provider_call(item["type"].removesuffix("_call"), item.get("server_label"))
             else:  # such as the answer to a tool search, or to a request for approval
                 history.ids += [item[field] for field in _ANSWERED_ID_FIELDS if type(item.get(field)) is str]
         return history
