@@ -121,6 +121,9 @@ def test_anthropics_tool_runner(served, options):
     history = [*served.provider.received[-1].body["messages"], said, THANKS]
     assert client.messages.create(**asking, messages=history).content[0].text == "done"
     assert ran == ["look", "refund"]
+    # The runner marks only errors, so its other results count for `after`.
+    results = [each for each in served.project.records(event="result") if each["tool"]][-2:]
+    assert [(each["status"], each.get("unconfirmed")) for each in results] == [("ok", None)] * 2
 
 
 def test_vercels_ai_sdk(served):

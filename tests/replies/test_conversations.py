@@ -8,6 +8,7 @@ import pytest
 from shutgate import Denied
 from shutgate.builtin_tools.translation import translate
 from shutgate.dispatch import calls
+from shutgate.dispatch.judging.clients import identify_client
 from shutgate.dispatch.judging.requests import start_judging
 from shutgate.gate.context import RunContext
 from tests.rigs.replies import Asked, Turns, released, report_in, request, write
@@ -35,12 +36,12 @@ def test_only_a_result_that_is_known_to_be_a_success_satisfies_after(any_agent, 
 
 
 @pytest.mark.parametrize(
-    ("client", "marks", "is_success"),
-    [(None, {}, False), (None, {"status": "completed"}, True), ("claude", {}, True)],
+    ("user_agent", "marks", "is_success"),
+    [(None, {}, False), (None, {"status": "completed"}, True), ("claude-cli/2.1.0", {}, True)],
 )
-def test_a_result_with_no_mark_is_a_success_only_from_claude_code(agent, monkeypatch, client, marks, is_success):
+def test_a_result_needs_a_mark_unless_its_client_marks_every_error(agent, monkeypatch, user_agent, marks, is_success):
     """CrewAI, Agno and ADK through LiteLLM send a tool's error as they send its answer."""
-    monkeypatch.setattr(calls, "start_judging", partial(start_judging, client=client))
+    monkeypatch.setattr(calls, "start_judging", partial(start_judging, client=identify_client(user_agent, None)))
     tool_names = {"look": "look", "refund": "refund"}
     agent.start(policy={"allowlist": ["look", {"refund": {"after": "look"}}], "tool_names": tool_names})
     (look,) = agent.ask("messages", LOOK)

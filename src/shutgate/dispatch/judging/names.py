@@ -12,19 +12,9 @@ from shutgate.policy.compiled import CompiledPolicy
 from shutgate.policy.identity import is_name
 from shutgate.policy.values import Arguments
 
-# How the `User-Agent` of each coding agent starts.
-_USER_AGENTS = {"claude-cli/": "claude", "codex_": "codex", "codex-": "codex"}
 _USUAL_MCP_NAMING = "claude"  # `mcp__SERVER__TOOL`, which other clients have copied
 _MAX_CACHED_NAMES = 4096
 _cached_names: WeakKeyDictionary[CompiledPolicy, dict[tuple[str, str], str | None]] = WeakKeyDictionary()
-
-
-def coding_agent(user_agent: str | None) -> str | None:
-    """The client whose built-in tools a request declares, if it is one that hooks know."""
-    for start, client in _USER_AGENTS.items():
-        if user_agent and user_agent.startswith(start):
-            return client
-    return None
 
 
 class ToolNames:

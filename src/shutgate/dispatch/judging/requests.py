@@ -7,6 +7,7 @@ from itertools import chain
 
 from msgspec.structs import replace
 
+from shutgate.dispatch.judging.clients import UNKNOWN_CLIENT, Client
 from shutgate.dispatch.judging.names import ToolNames
 from shutgate.dispatch.judging.offers import ToolOffers
 from shutgate.dispatch.judging.replies import ReplyJudge
@@ -22,11 +23,11 @@ from shutgate.store import StoreError, Transaction
 
 
 async def start_judging(
-    send: ModelCall, client: str | None = None, is_large: bool = False, may_wait: bool = True
+    send: ModelCall, client: Client = UNKNOWN_CLIENT, is_large: bool = False, may_wait: bool = True
 ) -> ReplyJudge | None:
     """Changes `send` as the policy asks, before it is authorized. Returns None if its reply is to pass unjudged.
 
-    `client` is the coding agent that made the request. Without `may_wait`, no reply is held for an approval.
+    Without `may_wait`, no reply is held for an approval.
     """
     decision_point, context, api = send.decision_point, send.context, send.request.api
     active_policy = decision_point.current_policy() if send.blocking else await decision_point.acurrent_policy()
@@ -67,15 +68,15 @@ class _JudgedRequest:
         active_policy: ActivePolicy,
         judging: Judging,
         tool_format: ToolFormat,
-        client: str | None,
+        client: Client,
     ) -> None:
         self._decision_point = send.decision_point
         self._format = tool_format
-        self._client_marks_errors = client == "claude"  # so its unmarked results are successes
+        self._client = client
         principal = send.context.principal(active_policy.policy)
         self._refused_anyway = active_policy.invalid or send.context.invalid or principal.refusal
         self.body: dict[str, Json] = dict(send.request.body)
-        self.tool_names = ToolNames(active_policy.policy, judging.tool_names, client)
+        self.tool_names = ToolNames(active_policy.policy, judging.tool_names, client.coding_agent)
         self.offers = ToolOffers(send.decision_point, active_policy, send.context, self.tool_names)
         self.selection = ToolSelection(self.offers.offer)
         self.conversation = Conversation(send.decision_point, active_policy, send.context)
@@ -128,7 +129,7 @@ class _JudgedRequest:
         results = []
         for result in awaited:
             is_certain = counts[result.call_id] == 1 and len(set(self._tools_of(result, history))) == 1
-            ok = True if result.ok is None and self._client_marks_errors else result.ok
+            ok = True if result.ok is None and self._client.marks_every_error else result.ok
             results.append(replace(result, ok=ok) if is_certain else ToolResult(result.call_id, None))
         return results
 

@@ -6,7 +6,7 @@ import re
 from contextlib import nullcontext
 from copy import copy
 
-from shutgate.dispatch.judging.names import coding_agent
+from shutgate.dispatch.judging.clients import identify_client
 from shutgate.dispatch.judging.replies import ReplyJudge
 from shutgate.dispatch.judging.requests import start_judging
 from shutgate.dispatch.judging.streams import JudgedStream
@@ -73,7 +73,8 @@ class Models(Endpoint):
         assert task is not None
         request.exchange.on_disconnect(task.cancel)  # A caller who leaves stops the provider's work.
         send = ModelCall(self.worker.decision_point, context, asked, problem=problem, large=request.is_large)
-        judge = await start_judging(send, coding_agent(request.header(b"user-agent")), request.is_large)
+        client = identify_client(request.header(b"user-agent"), request.header(b"x-stainless-helper"))
+        judge = await start_judging(send, client, request.is_large)
         assert request.quota is not None
         memory = ReplyMemory(request.quota)
         if judge:
