@@ -8,6 +8,7 @@ from functools import partial
 import pytest
 
 from shutgate.dispatch import calls
+from shutgate.dispatch.judging.clients import Client
 from shutgate.dispatch.judging.requests import start_judging
 from tests.rigs.coding_agents import ClaudeCode, Codex
 from tests.rigs.gateway import Gateway, token
@@ -107,7 +108,7 @@ def edit(old, **more):
 def test_a_replys_approval_reaches_the_hook_only_for_the_same_edit_or_folder(
     tmp_path, monkeypatch, approved, hooked, folder, is_same
 ):
-    monkeypatch.setattr(calls, "start_judging", partial(start_judging, client="claude"))
+    monkeypatch.setattr(calls, "start_judging", partial(start_judging, client=Client("claude")))
     with HookedProject(tmp_path) as project:
         approved, hooked = json.loads(json.dumps([approved, hooked]).replace("FOLDER", str(project.folder)))
         provider = Provider(project)

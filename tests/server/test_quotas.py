@@ -8,8 +8,10 @@ import signal
 import socket
 import subprocess
 import threading
+import time
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import suppress
+from contextlib import closing, suppress
+from http.client import HTTPConnection
 from itertools import accumulate
 from pathlib import Path
 
@@ -362,16 +364,23 @@ def test_large_replies_are_read_one_at_a_time_and_none_is_lost(project, streams)
 
     def answer(call):
         everyone_has_asked.wait()
-        call.stream([b"data: ", reply, b"\n\ndata: [DONE]\n\n"] if streams else [reply])
+        small_events = b": %b\n\n" % (b"a" * 1000) * 1000  # so that the large one is not in the stream's last read
+        call.stream([b"data: %b\n\n" % reply, small_events, b"data: [DONE]\n\n"] if streams else [reply])
 
     def peak_bytes():
         return int(re.search(r"VmHWM:\s*(\d+)", Path(f"/proc/{worker}/status").read_text())[1]) * 1024
+
+    def read_late():
+        with closing(HTTPConnection("127.0.0.1", gateway.port)) as connection:
+            connection.request("POST", CHAT, json.dumps(body), bearer("bot", tenant="acme"))
+            time.sleep(2)
+            return connection.getresponse().read()
 
     if not os.path.exists(f"/proc/{worker}"):
         pytest.skip("needs /proc")
     provider.answer, before = answer, peak_bytes()
     body = {**body_for(CHAT, "Hello"), "stream": streams}
     with ThreadPoolExecutor(callers) as pool:
-        assert all(pool.map(lambda _: reply in post(gateway, CHAT, body).content, range(callers)))
+        assert all(pool.map(lambda _: reply in read_late(), range(callers)))
     assert peak_bytes() - before < callers * len(text) / 2
     assert post(gateway, AUTHZEN, body_for(AUTHZEN, "a" * 4 * MIB)).json()["decision"] is True

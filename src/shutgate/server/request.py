@@ -200,7 +200,7 @@ class Request:
         connection = self.exchange.connection
         if self.quota and not connection.writable.is_set():
             self.set_memory(connection.transport.get_write_buffer_size())
-            await connection.writable.wait()
+            await self.exchange.drain()
 
 
 def _too_large(message: str) -> Rejection:

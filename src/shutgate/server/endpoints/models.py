@@ -77,10 +77,10 @@ class Models(Endpoint):
         judge = await start_judging(send, client, request.is_large)
         assert request.quota is not None
         memory = ReplyMemory(request.quota)
-        if judge:
-            judge.count_memory = memory.hold_for_judging
         try:
             reply = await dispatch(send, memory.make_room)
+            if judge:
+                judge.count_memory = memory.hold_for_judging if reply.stream else memory.hold_whole_for_judging
             if reply.stream:
                 # A stream can last for minutes, and from here on only the encoded request is kept.
                 body.clear()
@@ -90,6 +90,7 @@ class Models(Endpoint):
                 await _relay(request.exchange, stream, (*EVENTS, *_headers(reply)))
             else:
                 await _send_whole(request, reply, judge)
+                await request.exchange.drain()  # Until then the reply is in memory, so it stays counted.
         finally:
             memory.release()
 
@@ -158,6 +159,7 @@ async def _relay(exchange: HttpExchange, stream: Stream | JudgedStream, headers:
         async with KeepAlive(exchange, b": hold\n\n", headers) if is_judged else nullcontext():
             while chunk := await stream.read():
                 await exchange.write(chunk)
+                await exchange.drain()  # The next read ends the count of this chunk's memory.
         await exchange.write(b"", is_last=True)
     finally:
         await stream.close()

@@ -107,8 +107,7 @@ class HttpExchange:
 
     async def respond(self, status: int, headers: Headers, body: bytes) -> None:
         head = self._head(status, headers, b"content-length: %d\r\n" % len(body))
-        if not self.connection.writable.is_set():
-            await self.connection.writable.wait()
+        await self.drain()
         if not self._has_reply_body:
             self._write(head)
         elif len(body) < _JOINED_BYTES:
@@ -125,8 +124,7 @@ class HttpExchange:
 
     async def write(self, data: bytes, is_last: bool = False) -> None:
         """Waits while the client is behind."""
-        if not self.connection.writable.is_set():
-            await self.connection.writable.wait()
+        await self.drain()
         if self.ended or not self.started:
             raise RuntimeError("A reply's body must come after its start, and before its end.")
         if self._is_chunked:
@@ -136,6 +134,10 @@ class HttpExchange:
             self._write(data)
         if is_last:
             self._finish()
+
+    async def drain(self) -> None:
+        """Returns when the client has read most of what has been written, or has left."""
+        await self.connection.writable.wait()
 
     def _waits_to_send_body(self) -> bool:
         if self.has_arrived or self._has_read or self._unread:

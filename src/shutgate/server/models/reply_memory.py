@@ -32,15 +32,16 @@ class ReplyMemory:
         self._for_reading.set(_COPIES * read_bytes)
 
     def hold_for_judging(self, memory_bytes: int) -> None:
-        """Takes over from the count of the reply or the event that has just been read.
-
-        A reply that outgrows the quota here releases no call.
-        """
-        self._stop_counting_reads()
+        """A reply that outgrows the quota here releases no call."""
         try:
             self._for_judging.grow_to(memory_bytes)
         except Throttled as throttled:
             raise UnreadableReply(throttled.message) from None
+
+    def hold_whole_for_judging(self, memory_bytes: int) -> None:
+        """For a reply that has been read to its end. The estimate includes the bytes that were read."""
+        self._stop_counting_reads()
+        self.hold_for_judging(memory_bytes)
 
     def release(self) -> None:
         self._for_judging.set(0)
