@@ -188,6 +188,20 @@ def test_an_agent_does_not_queue_behind_the_work_of_another():
     assert asyncio.run(order_of_turns()).index("quiet") == 1
 
 
+@pytest.mark.parametrize("is_alone", [True, False])
+def test_an_agent_pauses_after_long_work_only_if_another_is_calling(is_alone):
+    async def has_next_turn():
+        worker = Quotas(MIB)
+        if not is_alone:
+            await worker.of("quiet").pacer.take_turn(0.0001)
+        await worker.of("busy").pacer.take_turn(1000)
+        next_turn = asyncio.create_task(worker.of("busy").pacer.take_turn(1000))
+        await asyncio.wait([next_turn], timeout=10 if is_alone else 0.1)
+        return next_turn.done()
+
+    assert asyncio.run(has_next_turn()) == is_alone
+
+
 class Arrived:
     """Stands in for the exchange of a request that has come whole."""
 

@@ -91,8 +91,11 @@ class Pacer:
 
     def _schedule_next_turn(self) -> None:
         loop, pause = asyncio.get_running_loop(), self._work.overdrawn_seconds()
-        if pause > _LONG_PAUSE_SECONDS or self._others_are_active():
+        if self._others_are_active():
             loop.call_later(pause, self._wake_waiting)
+        elif pause > _LONG_PAUSE_SECONDS:
+            # Someone may have come during that long step. They get the time for a whole call before the next.
+            loop.call_later(_TURN_SECONDS, self._wake_waiting)
         else:
             # A caller that is alone loses no time. The loop only gets the chance to notice a newcomer.
             loop.call_soon(self._wake_waiting)
