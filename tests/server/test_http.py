@@ -119,6 +119,54 @@ def test_a_reply_that_is_cut_short_does_not_look_whole():
         replies(exchange_all(request(b"POST", b"/cut", b"hello")), [b"POST"])
 
 
+def old_request(path, body, head=b""):
+    return request(b"POST", path, body, head).replace(b"HTTP/1.1", b"HTTP/1.0", 1)
+
+
+@pytest.mark.parametrize("size", [5, 20 * MIB])
+@pytest.mark.parametrize(
+    "head",
+    [b"", b"Connection: keep-alive\r\n", b"Connection: upgrade\r\nUpgrade: h2c\r\n", b"Expect: 100-continue\r\n"],
+)
+def test_an_http_1_0_client_gets_no_chunks_and_no_interim_reply(head, size):
+    async def run():
+        async with connected() as (_, reader, writer):
+            writer.write(old_request(b"/stream", body, head)[:-size])
+            await asyncio.sleep(0.05)
+            writer.write(body)
+            return await reader.read()
+
+    body = b"a" * size
+    reply_head, _, reply_body = uvloop.run(run()).partition(b"\r\n\r\n")
+    assert reply_head.startswith(b"HTTP/1.1 200") and b"transfer-encoding" not in reply_head
+    assert (len(reply_body), reply_body.strip(b"a")) == (size, b"")
+
+
+def test_a_reply_that_is_cut_short_does_not_look_whole_in_http_1_0():
+    with pytest.raises(ConnectionResetError):
+        exchange_all(old_request(b"/cut", b"hello"))
+
+
+def test_an_http_1_0_client_that_is_dropped_for_not_reading_sees_a_reset(monkeypatch):
+    monkeypatch.setattr(connection, "UNREAD_SECONDS", 0)
+
+    async def answer(exchange):
+        await exchange.start(200, [])
+        await exchange.write(b"a" * 20 * MIB, is_last=True)
+
+    async def run():
+        async with connected(answer) as (server, reader, writer):
+            writer.write(old_request(b"/", b""))
+            await reader.readuntil(b"\r\n\r\n")
+            while server._connections.open:
+                await server.check_deadlines()
+                await asyncio.sleep(0.01)
+            await reader.read()
+
+    with pytest.raises(ConnectionResetError):
+        uvloop.run(run())
+
+
 @pytest.mark.parametrize("first", [LAST, b"POST / HTTP/1.0\r\nContent-Length: 4\r\n\r\nlast"])
 def test_nothing_is_read_after_a_request_that_ends_its_connection(first):
     assert replies(exchange_all(first + request(b"GET", b"/") + b"\0"), [b"POST"]) == [(200, b"last")]

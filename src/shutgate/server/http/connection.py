@@ -168,12 +168,12 @@ class Connection(asyncio.Protocol):
                 if self._parser:
                     self._refuse(400, "This is not a well-formed HTTP/1.1 request.")
             except httptools.HttpParserUpgrade as upgrade:
-                data = self._without_upgrade(self._parser.get_method()) + data[upgrade.args[0] :]
+                data = self._without_upgrade(self._parser) + data[upgrade.args[0] :]
 
-    def _without_upgrade(self, method: bytes) -> bytes:
+    def _without_upgrade(self, parser: httptools.HttpRequestParser) -> bytes:
         """Java's client and `curl --http2` offer HTTP/2 with each request, and the parser would then drop its body."""
         self._parser = httptools.HttpRequestParser(self)
-        lines = [b"%b %b HTTP/1.1" % (method, self._target)]
+        lines = [b"%b %b HTTP/%b" % (parser.get_method(), self._target, parser.get_http_version().encode())]
         lines += [b"%b: %b" % (name, value) for name, value in self._headers if name != b"upgrade"]
         return b"\r\n".join(lines) + b"\r\n\r\n"
 
@@ -208,8 +208,8 @@ class Connection(asyncio.Protocol):
             raise _StopParsing
         if parser.should_upgrade():  # The request is about to be read again.
             return
-        keep_alive = parser.should_keep_alive() and parser.get_http_version() == "1.1"
-        self._in_body = HttpExchange(self, method, self._target, self._headers, keep_alive)
+        is_http_1_1 = parser.get_http_version() == "1.1"
+        self._in_body = HttpExchange(self, method, self._target, self._headers, is_http_1_1, parser.should_keep_alive())
         self._target, self._headers = b"", []
         self._exchanges.append(self._in_body)
         if len(self._exchanges) == 1:

@@ -2,6 +2,8 @@
 
 import asyncio
 import re
+import socket
+import struct
 import time
 from collections.abc import Callable, Sequence
 from email.utils import formatdate
@@ -38,7 +40,9 @@ class Carrier(Protocol):
 class HttpExchange:
     """Reply with `respond`, or with `start` and `write`. What is sent after the client has left is dropped."""
 
-    def __init__(self, connection: Carrier, method: str, target: bytes, headers: Headers, keep_alive: bool) -> None:
+    def __init__(
+        self, connection: Carrier, method: str, target: bytes, headers: Headers, is_http_1_1: bool, keep_alive: bool
+    ) -> None:
         """Raises an error if the target is not a URL in ASCII. The names of the headers are in lower case."""
         url = httptools.parse_url(target)
         self.connection = connection
@@ -47,7 +51,7 @@ class HttpExchange:
         self.path = unquote(self.raw_path.decode("ascii"))
         self.query: bytes = url.query or b""
         self.headers = headers
-        self.keep_alive = keep_alive
+        self.keep_alive = keep_alive and is_http_1_1
         self.has_arrived = False
         self.started = False
         self.ended = False
@@ -57,7 +61,9 @@ class HttpExchange:
         self._arrival: asyncio.Future[None] | None = None
         self._has_read = False
         self._has_reply_body = method != "HEAD"
+        self._is_http_1_1 = is_http_1_1
         self._is_chunked = False
+        self._ends_by_closing = False
 
     @property
     def gone(self) -> bool:
@@ -118,8 +124,12 @@ class HttpExchange:
         self._finish()
 
     async def start(self, status: int, headers: Headers) -> None:
-        """The body is sent in chunks, unless the headers give its length."""
-        self._is_chunked = not any(name == b"content-length" for name, _ in headers)
+        """The body is sent in chunks, unless the headers give its length. HTTP/1.0 has none, and ends it by closing."""
+        if not any(name == b"content-length" for name, _ in headers):
+            self._is_chunked, self._ends_by_closing = self._is_http_1_1, not self._is_http_1_1
+        if self._ends_by_closing and not self.gone:
+            self._set_reset_on_close(True)
+            self.connection.transport.set_write_buffer_limits(0)  # `drain` now waits for the very last byte.
         self._write(self._head(status, headers, b"transfer-encoding: chunked\r\n" if self._is_chunked else b""))
 
     async def write(self, data: bytes, is_last: bool = False) -> None:
@@ -133,14 +143,23 @@ class HttpExchange:
         if self._has_reply_body:
             self._write(data)
         if is_last:
+            if self._ends_by_closing:
+                await self.drain()
+                self._set_reset_on_close(False)
             self._finish()
 
     async def drain(self) -> None:
         """Returns when the client has read most of what has been written, or has left."""
         await self.connection.writable.wait()
 
+    def _set_reset_on_close(self, resets: bool) -> None:
+        """Only a reset can show that a reply with no length and no chunks was cut short, even if the worker dies."""
+        if not self.gone:
+            linger = struct.pack("ii", resets, 0)
+            self.connection.transport.get_extra_info("socket").setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, linger)
+
     def _waits_to_send_body(self) -> bool:
-        if self.has_arrived or self._has_read or self._unread:
+        if self.has_arrived or self._has_read or self._unread or not self._is_http_1_1:
             return False
         return any(name == b"expect" and value.lower() == b"100-continue" for name, value in self.headers)
 
