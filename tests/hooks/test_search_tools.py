@@ -5,7 +5,7 @@ import random
 import subprocess
 
 from shutgate.builtin_tools import gemini
-from tests.rigs.coding_agents import GeminiCli
+from tests.rigs.coding_agents import ClaudeCode, GeminiCli
 from tests.rigs.provider import Provider
 from tests.rigs.scripted_model import ScriptedModel, ToolUse
 from tests.rigs.shell import ENVIRON, SECRET
@@ -31,6 +31,25 @@ def test_gemini_cli_without_ripgrep_runs_no_program_and_prints_no_secret(hooked,
     assert len(model.results) == len(searches) and "KEY = 1" in json.dumps(model.results["call_0"])
     assert SECRET not in json.dumps(model.results)
     assert not (hooked.folder / "M").exists()
+
+
+def test_claude_codes_search_prints_no_file_that_only_git_would_skip(hooked, tmp_path):
+    hooked.init("claude")
+    hooked.workspace.write({".gitignore": "/.env\nsrc/app/.env\n", "src/app/.env": f"KEY={SECRET}"})
+    searches = [{}, {"glob": "*.{py,md}"}, {"path": "src"}]
+    provider = Provider(hooked)
+    uses = [ToolUse("Grep", {"pattern": "KEY", "output_mode": "content", **search}) for search in searches]
+    provider.answer = model = ScriptedModel(*uses)
+    ClaudeCode(tmp_path / "home", hooked.folder).run(provider.url, "go", "--tools", "Grep")
+    assert ["KEY = 1" in json.dumps(result) for result in model.results.values()][:2] == [True, True], model.results
+    assert len(model.results) == len(searches) and SECRET not in json.dumps(model.results)
+
+
+def test_the_filters_of_a_search_are_judged_together(hooked, starter):
+    hooked.workspace.write({"build/.keys.json": SECRET})
+    globs = ["*.json", "build", "*.{json,py}", "{build,*.json}"]
+    answers = [starter.decide("claude", "Grep", {"pattern": "KEY", "glob": glob}) for glob in globs]
+    assert answers == ["allow", "allow", "allow", "ask"]
 
 
 def test_git_takes_every_pattern_that_is_left_out_for_gemini_cli(hooked):

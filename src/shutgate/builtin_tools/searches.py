@@ -34,7 +34,10 @@ def content_search(args: Arguments, cwd: str | None) -> list[Arguments]:
         raise UnreadableCall(f"The search has more than {MAX_PATTERNS} glob patterns.")
     paths = [path]
     if not os.path.isfile(os.path.join(cwd or "", path)):
-        paths += [os.path.join(path, "**", os.path.basename(each.rstrip("/"))) for each in opening]
+        names = list(dict.fromkeys(os.path.basename(each.rstrip("/")) for each in opening))
+        # One filter may open an ignored folder, and another a file in it, so they are also judged together.
+        together = ["{" + ",".join(names) + "}"] if len(names) > 1 else []
+        paths += [os.path.join(path, "**", name) for name in (*names, *together)]
     return [{**without(args, "glob"), "path": each} for each in dict.fromkeys(paths)]
 
 

@@ -8,14 +8,19 @@ from pathlib import Path
 
 from msgspec import Struct
 
-from shutgate.git import find_work_tree, git
-from shutgate.policy.paths import PathProblem, PathResolver, account_home
+from shutgate.git import find_work_tree, git, is_top_of_work_tree
+from shutgate.policy.paths import PathProblem, PathResolver, account_home, is_inside
 
 _IGNORE_FILES = (".gitignore", ".ignore", ".rgignore")
 _MAX_IGNORE_FILE_BYTES = 2**20
 # ripgrep stops at a line that is not UTF-8, and may keep a byte order mark. It has no `[[:alpha:]]`. It knows braces
-# and drops white space at a line's end, which matters where the line starts with `!`.
-_READ_OTHERWISE_BY_RIPGREP = re.compile(r"[\ufffd\ufeff]|^[^#\n]*\[:|^!.*(\{|[^\S\r\n]\r?$)", re.MULTILINE)
+# and drops white space at a line's end, which matters where the line starts with `!`. Its brackets have no escapes,
+# and may match `/`. Only git lets the `**/` of `a**/b` stand for several folders.
+_READ_OTHERWISE_BY_RIPGREP = re.compile(
+    r"[\ufffd\ufeff]|^(?!#).*(\[:|\[[^][\n]*[\\/]|[^/!*\n]\*\*+/)|^!.*(\{|\[[!^]|[^\S\r\n]\r?$)", re.MULTILINE
+)
+_NAMES_A_PATH = re.compile(r"(?!#)(!?\*\*/)?+.*/.")  # a line of an ignore file, unless it holds one name at any depth
+_ANY_PATTERN = re.compile(r"[^#]")
 _GIT_TIMEOUT_SECONDS = 5
 _SYSTEM_PATH = "/usr/local/bin:/opt/homebrew/bin:/usr/bin:/bin"
 # The files that `init --hooks` writes. They are meant to be committed, and may not have been yet.
@@ -52,7 +57,9 @@ def name_patterns(globs: Iterable[str]) -> tuple[str, ...]:
         name = re.sub(r"\[[\w!^.-]+\]", "*", name)
         choices = re.fullmatch(r"([^{}]*)\{([^{}]*)\}([^{}]*)", name)
         names = [choices[1] + choice + choices[3] for choice in choices[2].split(",")] if choices else [name]
-        is_plain = not glob.startswith("!") and all(re.fullmatch(r"[\w.*?+@-]+", each, re.ASCII) for each in names)
+        # To ripgrep, a glob that starts with `#` is a comment, and `-g=!a` is `-g '!a'`.
+        is_filter = not glob.startswith(("!", "#", "="))
+        is_plain = is_filter and all(re.fullmatch(r"[\w.*?+@-]+", each, re.ASCII) for each in names)
         # A `?` may stand for one byte of a longer character.
         patterns += [each.replace("?", "*") for each in names] if is_plain else ["*"]
     return tuple(patterns)
@@ -65,21 +72,28 @@ class FolderSearch:
         self._folder = folder
         self._search = search
         self._paths = paths
-        self._work_tree = find_work_tree(folder) if search.skips_ignored else None
+        work_tree = find_work_tree(folder) if search.skips_ignored else None
+        self._work_tree = work_tree if work_tree and is_top_of_work_tree(Path(work_tree.top)) else None
         self._ignored = self._listed_by_git("--others", "--ignored", "--exclude-standard", "--directory")
         # An ignore file's `!name` makes ripgrep open a hidden name. Outside `.gitignore` it also overrules git.
         self._unhidden: set[str] = set()
         self._forced = set(search.forced)
+        self._unignored: set[str] = set()  # the names of `!` lines that ripgrep may apply in the wrong folder
+        self._unreliable_lines: set[tuple[str, int]] = set()  # by real path and number; ripgrep may not apply these
 
     def opened_files(self) -> Iterator[os.DirEntry[str]]:
         """The files, and the links that are followed. Raises PathProblem if there are too many."""
         self._read_outer_ignore_files()
+        self._keep_reliably_ignored()
         waiting = [self._folder]
         while waiting:
-            entries = self._paths.list_folder(waiting.pop())
+            folder = waiting.pop()
+            entries = self._paths.list_folder(folder)
             for entry in entries:
                 if entry.name in _IGNORE_FILES:
                     self._read_ignore_file(entry.path)
+                elif entry.name == ".git" and folder != self._folder:  # the outer ignore files end here for ripgrep
+                    self._ignored = {path for path in self._ignored if not is_inside(path, folder)}
             for entry in entries:
                 is_folder = entry.is_dir(follow_symlinks=False)
                 if self._skips(entry, is_folder):
@@ -104,7 +118,7 @@ class FolderSearch:
             return False
         if name in self._search.skipped_folders and (is_folder or self._search.is_client_tool):
             return True
-        if entry.path in self._ignored:
+        if entry.path in self._ignored and not _matches_any(name, self._unignored):
             return True
         if not (self._search.skips_hidden and name.startswith(".")):
             return False
@@ -117,10 +131,7 @@ class FolderSearch:
         top = self._work_tree.top
         key = (FolderSearch, top, options)
         if key not in self._paths.results:
-            settings = ["-c", "core.ignoreCase=false"]
-            # ripgrep does not read this setting from a repository, nor Gemini CLI's `git grep` from the user's file.
-            if "--ignored" in options and ask_git(top, "config", "--get", "core.excludesFile") is not None:
-                settings += ["-c", f"core.excludesFile={os.devnull}"]
+            settings = self._ignore_settings(top) if "--ignored" in options else []
             names = os.fsdecode(ask_git(top, *settings, "ls-files", "-z", *options) or b"")
             listed = {os.path.join(top, name.rstrip("/")) for name in names.split("\0") if name}
             # Git also lists a folder that is not ignored itself, if all that it holds is. A search enters that folder.
@@ -128,15 +139,46 @@ class FolderSearch:
         paths: set[str] = self._paths.results[key]
         return paths
 
+    def _ignore_settings(self, top: str) -> list[str]:
+        """The options with which git ignores no more than ripgrep does."""
+        key = (FolderSearch, top)
+        if key not in self._paths.results:
+            self._paths.results[key] = ["-c", "core.ignoreCase=false"]
+            # ripgrep does not read this setting from a repository, nor Gemini CLI's `git grep` from the user's file.
+            if ask_git(top, "config", "--get", "core.excludesFile") is not None:
+                self._paths.results[key] += ["-c", f"core.excludesFile={os.devnull}"]
+        settings: list[str] = self._paths.results[key]
+        return settings
+
     def _read_outer_ignore_files(self) -> None:
+        """ripgrep 13 and 14 match the lines of an ignore file above the folder against a wrong path."""
+        tree = self._work_tree
+        unreliable = _NAMES_A_PATH if tree and tree.top != self._folder else None
         for folder in Path(self._folder).parents:
             for name in _IGNORE_FILES:
-                self._read_ignore_file(str(folder / name))
-        self._read_ignore_file(os.path.join(account_home(), ".config/git/ignore"))
-        if self._work_tree:
-            self._read_ignore_file(os.path.join(self._work_tree.repository, "info/exclude"))
+                is_gits = name == ".gitignore" and tree and folder.is_relative_to(tree.top)
+                self._read_ignore_file(str(folder / name), unreliable if is_gits else None)
+        self._read_ignore_file(os.path.join(account_home(), ".config/git/ignore"), _reaching_above(self._folder))
+        if tree:
+            # ripgrep does not find this file in a submodule, or wherever else `.git` names another folder outright.
+            is_found = tree.is_linked or os.path.isdir(f"{tree.top}/.git")
+            self._read_ignore_file(f"{tree.repository}/info/exclude", unreliable if is_found else _ANY_PATTERN)
 
-    def _read_ignore_file(self, path: str) -> None:
+    def _keep_reliably_ignored(self) -> None:
+        """Asks git which line ignores each path in the folder, if there is a line that ripgrep may not apply."""
+        if self._work_tree is None or not self._unreliable_lines:
+            return
+        top = self._work_tree.top
+        paths = b"".join(os.fsencode(path) + b"\0" for path in self._ignored if is_inside(path, self._folder))
+        command = [*self._ignore_settings(top), "check-ignore", "--no-index", "--verbose", "--stdin", "-z"]
+        fields = os.fsdecode((paths and ask_git(top, *command, input=paths)) or b"").split("\0")
+        self._ignored = {
+            path
+            for source, number, path in zip(fields[0::4], fields[1::4], fields[3::4], strict=False)
+            if (os.path.realpath(os.path.join(top, source)), int(number)) not in self._unreliable_lines
+        }
+
+    def _read_ignore_file(self, path: str, unreliable: re.Pattern[str] | None = None) -> None:
         if not self._search.skips_ignored or not os.path.isfile(path):
             return
         try:
@@ -154,12 +196,25 @@ class FolderSearch:
         self._unhidden.update(patterns)
         if os.path.basename(path) in (".ignore", ".rgignore"):
             self._forced.update(patterns)
+        for number, line in enumerate(map(str.rstrip, text.split("\n")), 1):
+            if unreliable and unreliable.match(line):
+                self._unreliable_lines.add((os.path.realpath(path), number))
+                self._unignored.update(name_patterns([line[1:]] if line.startswith("!") else []))
 
 
-def ask_git(folder: str, *words: str) -> bytes | None:
+def ask_git(folder: str, *words: str, input: bytes = b"") -> bytes | None:
     """Runs the system's git with none of this process's environment, which a project can set."""
     environ = {"PATH": _SYSTEM_PATH, "HOME": account_home()}
-    return git(folder, *words, environ=environ, timeout_seconds=_GIT_TIMEOUT_SECONDS)
+    return git(folder, *words, input=input, environ=environ, timeout_seconds=_GIT_TIMEOUT_SECONDS)
+
+
+def _reaching_above(folder: str) -> re.Pattern[str]:
+    """The lines that may need more of a path than its part below the folder.
+
+    ripgrep matches the user's own ignore file against a path as it was given, and not from the work tree's top.
+    """
+    names = "|".join(map(re.escape, Path(folder).parts[1:]))
+    return re.compile(rf"(?!#|!?\*\*/).*/.|!?\*\*/({names}|[^/*?[\\]*[*?[\\][^/]*)/.")
 
 
 def _matches_any(name: str, patterns: Iterable[str]) -> bool:
