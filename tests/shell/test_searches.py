@@ -115,6 +115,12 @@ def test_a_line_that_names_a_path_holds_only_for_a_search_from_its_own_folder(st
     assert list(filter(starter.may_search, [".", "src", "src/app"])) == ["."]
 
 
+def test_nothing_is_ignored_in_a_search_of_an_ignored_folder_that_has_tracked_files(starter):
+    starter.write({"src/.key": f"KEY={SECRET}", ".gitignore": ".env\nsrc\n"})
+    assert ripgrep_prints_the_secret(starter, "src")
+    assert list(filter(starter.may_search, [".", "src"])) == ["."]
+
+
 def test_lines_that_name_other_paths_do_not_fail_a_search_below_them(starter):
     starter.write({".gitignore": "/build\n.vscode/*\n!.vscode/tasks.json\n.env\n**/.cache/ \r\n"})
     starter.write({"src/.gitignore": "/build\n"})

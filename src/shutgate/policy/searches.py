@@ -165,18 +165,24 @@ class FolderSearch:
             self._read_ignore_file(f"{tree.repository}/info/exclude", unreliable if is_found else _ANY_PATTERN)
 
     def _keep_reliably_ignored(self) -> None:
-        """Asks git which line ignores each path in the folder, if there is a line that ripgrep may not apply."""
-        if self._work_tree is None or not self._unreliable_lines:
+        """Leaves out what ripgrep may open though git ignores it, by the line that git gives for each path."""
+        self._ignored = {path for path in self._ignored if is_inside(path, self._folder)}
+        if self._work_tree is None or not self._ignored:
             return
         top = self._work_tree.top
-        paths = b"".join(os.fsencode(path) + b"\0" for path in self._ignored if is_inside(path, self._folder))
+        if top == self._folder and not self._unreliable_lines:
+            return
+        paths = b"".join(os.fsencode(path) + b"\0" for path in {self._folder, *self._ignored} - {top})
         command = [*self._ignore_settings(top), "check-ignore", "--no-index", "--verbose", "--stdin", "-z"]
-        fields = os.fsdecode((paths and ask_git(top, *command, input=paths)) or b"").split("\0")
-        self._ignored = {
-            path
-            for source, number, path in zip(fields[0::4], fields[1::4], fields[3::4], strict=False)
-            if (os.path.realpath(os.path.join(top, source)), int(number)) not in self._unreliable_lines
+        fields = os.fsdecode(ask_git(top, *command, input=paths) or b"").split("\0")
+        lines = {
+            path: (os.path.realpath(os.path.join(top, source)), int(number))
+            for source, number, pattern, path in zip(*(fields[start::4] for start in range(4)), strict=False)
+            if not pattern.startswith("!")
         }
+        if self._folder in lines:  # ripgrep enters the folder that it is given, though that is ignored
+            lines = {}
+        self._ignored = {path for path, line in lines.items() if line not in self._unreliable_lines}
 
     def _read_ignore_file(self, path: str, unreliable: re.Pattern[str] | None = None) -> None:
         if not self._search.skips_ignored or not os.path.isfile(path):
