@@ -221,3 +221,21 @@ def test_sigterm_lets_calls_finish_and_records_those_cut_short(project, sdk_url)
         ("sdk.wait", "ok"),
         ("a.ignore", "error"),
     ]
+
+
+def test_a_call_that_outlasts_the_drain_gets_its_error_through_another_worker(project):
+    gateway = Gateway(project.write(POLICY), "--drain", "1s", workers=2)
+    session = HttpWire(gateway, "a").begin()
+    holder = gateway.workers()[int(session.headers["Mcp-Session-Id"][0])]
+    os.kill(holder, signal.SIGSTOP)  # so that the other worker takes the next connection, which is kept
+    try:
+        assert gateway.http.get("/healthz").status_code == 200
+    finally:
+        os.kill(holder, signal.SIGCONT)
+    with ThreadPoolExecutor() as pool:
+        endless = pool.submit(session.request, "tools/call", id=77, name="ignore")
+        eventually(lambda: received(project, "tools/call"))
+        gateway.process.terminate()
+        assert endless.result()["id"] == 77
+        assert "may or may not have taken effect" in endless.result()["error"]["message"]
+    assert gateway.process.wait() == 0

@@ -55,6 +55,7 @@ class HttpExchange:
         self.has_arrived = False
         self.started = False
         self.ended = False
+        self.is_forwarded = False  # Another worker answers it, and ends it when the time to drain is up.
         self.on_lost: Callable[[], object] | None = None  # It is called if the client leaves before the reply ends.
         self._unread_bytes = 0
         self._unread: list[bytes] = []

@@ -43,8 +43,9 @@ class HttpServer:
             await asyncio.sleep(_POLL_SECONDS)
             if not (self._connections.open or self._tasks) or time.monotonic() > deadline:
                 break
-        for task in self._tasks.values():
-            task.cancel()
+        for exchange, task in self._tasks.items():
+            if not exchange.is_forwarded:
+                task.cancel()
         if self._tasks:
             await asyncio.wait(self._tasks.values(), timeout=_LAST_RECORDS_SECONDS)
 

@@ -27,6 +27,7 @@ class SessionForwarder:
         body, task = await request.body(MAX_CALL_BYTES), asyncio.current_task()
         headers = {name.decode(): request.header(name) or "" for name in request.headers if name not in _HOP_HEADERS}
         request.exchange.on_disconnect(task.cancel if task else None)
+        request.exchange.is_forwarded = True
         try:
             with await self._pools[number, server].send(request.method, headers, body) as reply:
                 await request.exchange.start(
