@@ -121,6 +121,16 @@ def test_nothing_is_ignored_in_a_search_of_an_ignored_folder_that_has_tracked_fi
     assert list(filter(starter.may_search, [".", "src"])) == ["."]
 
 
+def test_the_projects_ignore_files_end_at_an_inner_jujutsu_repository(starter):
+    """ripgrep 15 prints the secret in each of these searches."""
+    starter.write({".gitignore": ".env\n", "src/app/.env": SECRET})
+    folders = [".", "src", "src/app"]
+    (starter.folder / ".jj").mkdir()
+    assert list(filter(starter.may_search, folders)) == folders
+    (starter.folder / "src/.jj").mkdir()
+    assert list(filter(starter.may_search, folders)) == []
+
+
 def test_lines_that_name_other_paths_do_not_fail_a_search_below_them(starter):
     starter.write({".gitignore": "/build\n.vscode/*\n!.vscode/tasks.json\n.env\n**/.cache/ \r\n"})
     starter.write({"src/.gitignore": "/build\n"})

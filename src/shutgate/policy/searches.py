@@ -12,6 +12,7 @@ from shutgate.git import find_work_tree, git, is_top_of_work_tree
 from shutgate.policy.paths import PathProblem, PathResolver, account_home, is_inside
 
 _IGNORE_FILES = (".gitignore", ".ignore", ".rgignore")
+_REPOSITORY_FOLDERS = (".git", ".jj")  # the outer ignore files end beside one of these, for ripgrep 15
 _MAX_IGNORE_FILE_BYTES = 2**20
 # ripgrep stops at a line that is not UTF-8, and may keep a byte order mark. It has no `[[:alpha:]]`. It knows braces
 # and drops white space at a line's end, which matters where the line starts with `!`. Its brackets have no escapes,
@@ -92,7 +93,7 @@ class FolderSearch:
             for entry in entries:
                 if entry.name in _IGNORE_FILES:
                     self._read_ignore_file(entry.path)
-                elif entry.name == ".git" and folder != self._folder:  # the outer ignore files end here for ripgrep
+                elif entry.name in _REPOSITORY_FOLDERS and folder != self._folder:
                     self._ignored = {path for path in self._ignored if not is_inside(path, folder)}
             for entry in entries:
                 is_folder = entry.is_dir(follow_symlinks=False)
@@ -180,7 +181,8 @@ class FolderSearch:
             for source, number, pattern, path in zip(*(fields[start::4] for start in range(4)), strict=False)
             if not pattern.startswith("!")
         }
-        if self._folder in lines:  # ripgrep enters the folder that it is given, though that is ignored
+        # ripgrep enters the folder that it is given, though that is ignored.
+        if self._folder in lines or _is_in_inner_repository(self._folder, top):
             lines = {}
         self._ignored = {path for path, line in lines.items() if line not in self._unreliable_lines}
 
@@ -212,6 +214,11 @@ def ask_git(folder: str, *words: str, input: bytes = b"") -> bytes | None:
     """Runs the system's git with none of this process's environment, which a project can set."""
     environ = {"PATH": _SYSTEM_PATH, "HOME": account_home()}
     return git(folder, *words, input=input, environ=environ, timeout_seconds=_GIT_TIMEOUT_SECONDS)
+
+
+def _is_in_inner_repository(folder: str, top: str) -> bool:
+    below_top = [each for each in (Path(folder), *Path(folder).parents) if Path(top) in each.parents]
+    return any(os.path.lexists(each / name) for each in below_top for name in _REPOSITORY_FOLDERS)
 
 
 def _reaching_above(folder: str) -> re.Pattern[str]:
